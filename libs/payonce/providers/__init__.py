@@ -1,0 +1,1 @@
+"""The outside parties that move money, behind one interface."""

@@ -1,0 +1,145 @@
+"""Postgres, under one service's role and schema."""
+
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from importlib.resources import files
+from typing import Any, Self
+
+import psycopg
+from psycopg.rows import DictRow, dict_row
+from psycopg_pool import AsyncConnectionPool
+from pydantic import BaseModel
+
+from payonce.runtime.errors import Outage
+
+Connection = psycopg.AsyncConnection[DictRow]
+
+# How long a frozen copy can keep a lock from the others.
+FROZEN_AFTER_SECONDS = 10
+
+# OperationalError covers lost connections, deadlocks, pool timeouts and our own "not open" (55000).
+_PASSING = (
+    psycopg.OperationalError,
+    psycopg.errors.ReadOnlySqlTransaction,
+    psycopg.errors.IdleInTransactionSessionTimeout,
+)
+
+
+def load_queries(package: str, name: str) -> Mapping[str, str]:
+    """The queries in `sql/NAME.sql`, each under the name on its `-- name:` line."""
+    text = (files(package) / "sql" / f"{name}.sql").read_text()
+    parts = re.split(r"^-- name: (\w+)\n", text, flags=re.MULTILINE)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def to_json(model: BaseModel) -> str:
+    return model.__pydantic_serializer__.to_json(model, by_alias=True).decode()
+
+
+def json_array(models: Iterable[BaseModel]) -> str:
+    """Many rows as one parameter, for `jsonb_array_elements`: far cheaper than an array per column."""
+    return "[" + ",".join(map(to_json, models)) + "]"
+
+
+def uuid_array(ids: Iterable[str]) -> str:
+    """Validated UUIDs as one `::uuid[]` parameter."""
+    return "{" + ",".join(ids) + "}"
+
+
+async def fetch_all(connection: Connection, query: str, /, **parameters: Any) -> list[DictRow]:
+    return await (await connection.execute(query, parameters)).fetchall()
+
+
+async def fetch_one(connection: Connection, query: str, /, **parameters: Any) -> DictRow | None:
+    return await (await connection.execute(query, parameters)).fetchone()
+
+
+async def fetch_value(connection: Connection, query: str, /, **parameters: Any) -> Any:
+    """The first column of the first row, or None."""
+    row = await fetch_one(connection, query, **parameters)
+    return next(iter(row.values())) if row else None
+
+
+async def execute(connection: Connection, query: str, /, **parameters: Any) -> int:
+    """Returns the number of rows changed."""
+    return (await connection.execute(query, parameters)).rowcount
+
+
+@contextmanager
+def postgres_outages() -> Iterator[None]:
+    try:
+        yield
+    except _PASSING as error:
+        raise Outage(f"Postgres: {error.diag.message_primary or error}") from error
+
+
+class Database:
+    """A pool that opens without waiting for Postgres, and turns its absence into `Outage`."""
+
+    def __init__(self, url: str, service: str, *, size: int = 10) -> None:
+        self.service = service
+        self._url = url
+        self._options: dict[str, Any] = {
+            "autocommit": True,
+            "row_factory": dict_row,
+            "application_name": f"payonce-{service}",
+            "target_session_attrs": "read-write",
+            # A line that has gone silent is found dead in seconds, not in TCP's default hours.
+            "connect_timeout": 5,
+            "keepalives_idle": 5,
+            "keepalives_interval": 2,
+            "tcp_user_timeout": FROZEN_AFTER_SECONDS * 1000,
+        }
+        self._pool = AsyncConnectionPool[Connection](
+            url,
+            kwargs=self._options,
+            configure=self._configure,
+            min_size=1,
+            max_size=size,
+            timeout=3,
+            reconnect_timeout=2,  # the pool's own backoff doubles without bound; callers retry instead
+            open=False,
+        )
+
+    async def __aenter__(self) -> Self:
+        await self._pool.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._pool.close(timeout=1)
+
+    async def _configure(self, connection: Connection) -> None:
+        # Taking the role here means that even a process given the owner's URL has only its own rights.
+        await connection.execute(
+            f"set role payonce_{self.service}; set search_path = {self.service}; set timezone = 'UTC';"
+            f"set idle_in_transaction_session_timeout = '{FROZEN_AFTER_SECONDS}s'; set jit = off"
+        )
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        """A pooled connection on which each statement commits by itself."""
+        with postgres_outages():
+            async with self._pool.connection() as connection:
+                try:
+                    yield connection
+                finally:
+                    # The others died with it, and each would fail one more caller.
+                    if connection.broken:
+                        await self._pool.drain()
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Connection]:
+        async with self.connection() as connection, connection.transaction():
+            yield connection
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Connection]:
+        """A connection of its own, for locks that must end when it does."""
+        with postgres_outages():
+            connection = await Connection.connect(self._url, **self._options)
+            try:
+                await self._configure(connection)
+                yield connection
+            finally:
+                await connection.close()

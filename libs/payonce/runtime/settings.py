@@ -1,0 +1,92 @@
+"""Settings that every process shares, read from the environment and validated at start."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Self, TypeVar
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from payonce.runtime.errors import Fatal
+
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+
+
+class KafkaSettings(BaseModel):
+    """Any other name goes to librdkafka: `PAYONCE_KAFKA__SASL_USERNAME` sets `sasl.username`."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+
+    bootstrap_servers: str
+    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{0,100}$")] = ""
+    partitions: Annotated[int, Field(ge=1)] = 4
+    replication_factor: Annotated[int, Field(ge=1)] | None = None  # three, or every broker if fewer
+
+    def client_config(self) -> dict[str, str]:
+        extra = {name.replace("_", "."): str(value) for name, value in (self.model_extra or {}).items()}
+        return {"bootstrap.servers": self.bootstrap_servers, **extra}
+
+
+class EnvironmentSettings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="PAYONCE_", env_nested_delimiter="__", env_ignore_empty=True, hide_input_in_errors=True
+    )
+
+
+class ProcessSettings(EnvironmentSettings):
+    """What a process needs even if it has no database."""
+
+    kafka: KafkaSettings
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8080
+    log_level: Annotated[str, Field(pattern="(?i)^(debug|info|warning|error)$")] = "info"
+
+
+class Settings(ProcessSettings):
+    database_url: SecretStr
+    time_zone: ZoneInfo = ZoneInfo("UTC")
+    public_url: str | None = None
+    requests_per_key_per_second: Annotated[float, Field(gt=0)] = 1000
+
+    provider_timeout_seconds: Seconds = 20
+    lease_seconds: Seconds = 30
+    calls_in_flight: Annotated[int, Field(ge=1)] = 500  # for each provider, in each processor
+    retry_backoff_seconds: Seconds = 1
+    collection_expiry_seconds: Seconds = 300
+    recovery_schedule_seconds: Annotated[list[Seconds], Field(min_length=1)] = [30, 60, 120, 300, 600, 1800]
+    require_second_operator: bool = True
+
+    @model_validator(mode="after")
+    def _lease_outlasts_a_call(self) -> Self:
+        if self.lease_seconds <= self.provider_timeout_seconds:
+            raise ValueError("PAYONCE_LEASE_SECONDS must be longer than PAYONCE_PROVIDER_TIMEOUT_SECONDS")
+        return self
+
+
+S = TypeVar("S", bound=BaseSettings)
+
+
+def load(kind: type[S]) -> S:
+    """Reads settings from the environment, or stops with the name of each variable at fault.
+
+    A file in `PAYONCE_SECRETS_DIR` that is named like a variable stands in for it.
+    """
+    if folder := os.environ.get("PAYONCE_SECRETS_DIR"):
+        for file in Path(folder).glob("PAYONCE_*"):
+            os.environ.setdefault(file.name, file.read_text().strip())
+    try:
+        return kind()
+    except SettingsError as error:
+        raise Fatal(f"A setting that should be JSON is not: {error}") from None
+    except ValidationError as error:
+        prefix = kind.model_config.get("env_prefix", "")
+        faults = [_describe(prefix, fault["loc"], fault["msg"]) for fault in error.errors()]
+        raise Fatal("Check these settings. " + "; ".join(faults)) from None
+
+
+def _describe(prefix: str, location: tuple[int | str, ...], message: str) -> str:
+    name = "__".join(part for part in location if isinstance(part, str)).upper()
+    if name == "KAFKA":
+        name = "KAFKA__BOOTSTRAP_SERVERS"
+    return f"{prefix}{name}: {message}" if name else message.removeprefix("Value error, ")

@@ -1,0 +1,1 @@
+"""The records that cross Kafka, and exact money. No I/O."""

@@ -1,0 +1,41 @@
+"""The model that every record extends, and the field types they share."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic.alias_generators import to_camel
+
+# One line of text. Postgres cannot store NUL, and no provider takes a control character.
+PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
+
+Label = Annotated[str, StringConstraints(min_length=1, max_length=140, pattern=PRINTABLE)]
+Description = Annotated[str, StringConstraints(max_length=140, pattern=PRINTABLE)]
+Remark = Annotated[str, StringConstraints(max_length=1000, pattern=r"^[^\x00]*$")]
+
+
+class Model(BaseModel):
+    """Immutable; snake_case in Python and camelCase in JSON."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        hide_input_in_errors=True,  # errors reach logs, and inputs hold account numbers
+    )
+
+
+class Event(Model):
+    """A record on a topic. Readers ignore fields they do not know, so that writers can add some."""
+
+    schema_version: Literal[1] = 1
+
+    @property
+    def key(self) -> str:
+        """The Kafka key: records with one key stay in order."""
+        raise NotImplementedError
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)

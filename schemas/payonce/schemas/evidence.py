@@ -1,0 +1,102 @@
+"""`provider-result`: everything that is learned about a payment after it is claimed."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, Field
+
+from payonce.schemas.base import Event, Label, Model, Remark
+from payonce.schemas.ids import Uuid
+from payonce.schemas.money import MAX_AMOUNT_MINOR
+
+
+class Outcome(StrEnum):
+    NOT_SENT = "not_sent"  # provably never reached the provider; uses up no try
+    REFUSED = "refused"  # the provider turned it away without acting; worth another try
+    ACKNOWLEDGED = "acknowledged"  # the provider has it and has not finished
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"  # final: no money moved, and another try would not help
+    UNKNOWN = "unknown"
+
+
+class Source(StrEnum):
+    REPLY = "reply"
+    CALLBACK = "callback"
+    QUERY = "query"
+    STATEMENT = "statement"
+
+
+class Verdict(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    RESEND = "resend"
+
+
+class Finding(Model):
+    """What a provider said, in our words."""
+
+    outcome: Outcome
+    reason: Label | None = None
+    provider_code: Label | None = None
+    detail: Remark | None = None
+    provider_reference: Label | None = None
+    receipt: Label | None = None
+    amount_minor: Annotated[int, Field(strict=True, ge=0, le=MAX_AMOUNT_MINOR)] | None = None
+    # Set when every other call would meet the same answer: a throttle, bad credentials, an empty float.
+    pause_seconds: Annotated[float, Field(gt=0, le=3600)] | None = None
+
+
+class _Testimony(Event):
+    evidence_id: Label  # the same for a repeat of the same thing
+    payment_id: Uuid
+    at: AwareDatetime
+
+    @property
+    def key(self) -> str:
+        return self.payment_id
+
+
+class Evidence(_Testimony, Finding):
+    type: Literal["provider.evidence"] = "provider.evidence"
+    provider: Label
+    source: Source
+    # The one attempt that it speaks for. A statement line speaks for the payment, and names none.
+    attempt: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    latency_ms: int | None = None
+
+
+class Decision(_Testimony):
+    """An approved decision of an operator. It holds only for the version that the operator saw."""
+
+    type: Literal["operator.decision"] = "operator.decision"
+    verdict: Verdict
+    payment_version: int
+    detail: Remark
+    receipt: Label | None = None
+    decided_by: Label
+    approved_by: Label
+
+
+class Escalation(_Testimony):
+    """Recovery has nothing more to ask about this attempt."""
+
+    type: Literal["recovery.escalation"] = "recovery.escalation"
+    attempt: int
+    reason: Label
+
+
+class Notice(Event):
+    """The provider says that something changed, and not what. It proves nothing; it prompts a query."""
+
+    type: Literal["provider.notice"] = "provider.notice"
+    provider: Label
+    provider_reference: Label
+    at: AwareDatetime
+
+    @property
+    def key(self) -> str:
+        return self.provider_reference
+
+
+Testimony = Evidence | Decision | Escalation
+ProviderResult = Annotated[Testimony | Notice, Field(discriminator="type")]

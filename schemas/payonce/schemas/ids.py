@@ -1,0 +1,33 @@
+"""Identifiers, and how they derive from one another so that a repeat gets the same one."""
+
+import json
+import uuid
+from typing import Annotated
+
+from pydantic import StringConstraints
+
+Uuid = Annotated[
+    str,
+    StringConstraints(pattern=r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$", to_lower=True),
+]
+# Merchants, wallets and operators. These go into URL paths, so the alphabet is small.
+Slug = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$")]
+
+# Changing this would give every retried request a new id, and so a second payment.
+_NAMESPACE = uuid.UUID("5d0c8a52-7b1e-4f0a-9c57-3e1f6b2a8d44")
+_CODE_ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+
+
+def derive_id(*parts: str | int) -> str:
+    """The same UUID for the same parts, on any machine and after any restore."""
+    return str(uuid.uuid5(_NAMESPACE, json.dumps(parts)))
+
+
+def short_code(payment_id: str) -> str:
+    """Twelve characters that name a payment on a phone's prompt and on a statement.
+
+    Hashed first, because clients may number their UUIDs in sequence. At 60 bits, two of a
+    million payments share a code about once in two million such sets.
+    """
+    bits = uuid.UUID(derive_id("short code", payment_id)).int
+    return "".join(_CODE_ALPHABET[(bits >> shift) & 31] for shift in range(0, 60, 5))

@@ -1,0 +1,102 @@
+"""`payment-status` and `needs-recovery`: a payment's whole state after each change."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import AwareDatetime
+
+from payonce.schemas.base import Event, Label, Model, Remark
+from payonce.schemas.evidence import Verdict
+from payonce.schemas.ids import Uuid
+from payonce.schemas.requests import Terms
+
+
+class Status(StrEnum):
+    SCHEDULED = "scheduled"
+    FUNDING = "funding"
+    READY = "ready"
+    SUBMITTING = "submitting"
+    PENDING = "pending"
+    UNKNOWN = "unknown"
+    ESCALATED = "escalated"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+WAITING = frozenset({Status.SCHEDULED, Status.FUNDING, Status.READY})
+QUIET = frozenset({Status.PENDING, Status.UNKNOWN, Status.ESCALATED})
+FINAL = frozenset({Status.SUCCEEDED, Status.FAILED, Status.CANCELLED})
+
+
+class Step(Model):
+    """One line of a payment's history. A step that changed nothing repeats the version before it."""
+
+    version: int
+    at: AwareDatetime
+    # requested, due, funded, funds_refused, claimed, lease_expired, went_quiet, cancel, expired,
+    # escalation, decision, or the source of a piece of evidence.
+    event: Label
+    status: Status
+    attempt: int | None = None
+    outcome: Label | None = None
+    reason: Label | None = None
+    provider_code: Label | None = None
+    detail: Remark | None = None
+    actor: Remark | None = None
+    evidence_id: Label | None = None
+    # Set when this step contradicts what was known: why a person must look.
+    dispute: Label | None = None
+
+
+class Payment(Terms):
+    type: Literal["payment.status"] = "payment.status"
+    version: int
+    status: Status
+    reason: Label | None = None
+    provider: Label
+    provider_reference: Label | None = None
+    receipt: Label | None = None
+    created_at: AwareDatetime
+    # When this status runs out: the settlement date, the backoff, the lease or the wait for a callback.
+    due_at: AwareDatetime | None = None
+    expires_at: AwareDatetime | None = None
+
+    attempt: int = 0  # the latest claim's number
+    tries: int = 0  # the attempts that count towards the limit
+    open_attempts: tuple[int, ...] = ()  # the attempts not proven to have done nothing
+    claimed_by: Label | None = None
+    # With an idempotent provider: the exact bytes that every attempt sends, and until when it may.
+    submission: Remark | None = None
+    resend_until: AwareDatetime | None = None
+    original_receipt: Label | None = None  # what a refund reverses
+
+    cancel_requested: bool = False
+    proven: bool = False  # the provider, not a person, says that it succeeded
+    disputes: tuple[str, ...] = ()  # contradictions already raised, so that a repeat raises nothing
+    has_case: bool = False  # it has, or once had, a case
+    step: Step  # what made this version
+
+    @property
+    def verdicts(self) -> tuple[Verdict, ...]:
+        """What an operator may decide. Never against a proven success, or under a call in flight."""
+        if self.proven:
+            return (Verdict.SUCCEEDED,)
+        if self.status is Status.ESCALATED and not self.open_attempts:
+            return (Verdict.SUCCEEDED, Verdict.FAILED, Verdict.RESEND)
+        if self.status is Status.ESCALATED or self.status in FINAL:
+            return (Verdict.SUCCEEDED, Verdict.FAILED)
+        return ()
+
+
+class RecoveryNeeded(Event):
+    type: Literal["recovery.needed"] = "recovery.needed"
+    payment_id: Uuid
+    version: int
+    attempt: int
+    reason: Label
+    ask_at: AwareDatetime
+
+    @property
+    def key(self) -> str:
+        return self.payment_id

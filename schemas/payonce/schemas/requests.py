@@ -1,0 +1,74 @@
+"""`payment-requested`: what merchants and upstream systems ask for."""
+
+from datetime import date
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from payonce.schemas.base import Description, Event, Label, Model
+from payonce.schemas.ids import Slug, Uuid
+from payonce.schemas.money import AmountMinor, Currency
+
+SettlementDate = Annotated[date, Field(strict=True, ge=date(1970, 1, 2), le=date(2999, 12, 31))]
+
+
+class Kind(StrEnum):
+    PAYOUT = "payout"
+    COLLECTION = "collection"
+    REFUND = "refund"
+
+
+class Counterparty(Model):
+    account: Label
+    name: Label | None = None
+    routing_number: Label | None = None
+
+
+class Terms(Event):
+    """What a payment is. None of it changes after admission."""
+
+    payment_id: Uuid
+    merchant_id: Slug
+    wallet_id: Slug
+    kind: Kind
+    amount_minor: AmountMinor
+    currency: Currency
+    counterparty: Counterparty
+    description: Description = ""
+    reference: Label | None = None
+    batch_id: Uuid | None = None
+    settlement_date: SettlementDate | None = None
+    refund_of: Uuid | None = None
+
+    @property
+    def key(self) -> str:
+        return self.payment_id
+
+
+class PaymentRequested(Terms):
+    type: Literal["payment.requested"] = "payment.requested"
+
+
+class PaymentCancelRequested(Event):
+    type: Literal["payment.cancel_requested"] = "payment.cancel_requested"
+    merchant_id: Slug
+    payment_id: Uuid
+
+    @property
+    def key(self) -> str:
+        return self.payment_id
+
+
+class BatchCancelRequested(Event):
+    type: Literal["batch.cancel_requested"] = "batch.cancel_requested"
+    merchant_id: Slug
+    batch_id: Uuid
+
+    @property
+    def key(self) -> str:
+        return self.batch_id
+
+
+CancelRequested = PaymentCancelRequested | BatchCancelRequested
+Request = Annotated[PaymentRequested | CancelRequested, Field(discriminator="type")]

@@ -1,0 +1,1 @@
+"""The merchants' door: validates, publishes and serves reads."""

@@ -1,0 +1,1 @@
+"""Owns payments: admits them, submits each once and judges the evidence."""

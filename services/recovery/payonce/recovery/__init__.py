@@ -1,0 +1,1 @@
+"""Asks about quiet payments and hands the rest to a person."""

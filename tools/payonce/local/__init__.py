@@ -1,0 +1,1 @@
+"""A whole Payonce on one machine: stores, simulators, demo and drill."""
