@@ -1,0 +1,171 @@
+"""One program that the local stack runs, and can stop, kill and start again."""
+
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from signal import SIGCONT, SIGKILL, SIGTERM, Signals
+
+import psutil
+
+from payonce.local import reaper
+from payonce.runtime.errors import Fatal
+
+START_SECONDS = 120  # reached only on a badly overloaded machine; a program that exits is noticed at once
+STOP_SECONDS = 45  # outlasts a provider call under the default lease
+
+_reaper_lock = threading.Lock()
+
+
+class Child:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        *,
+        log: Path,
+        is_ready: Callable[[], bool],
+        environment: Mapping[str, str] | None = None,
+        stop_signal: Signals = SIGTERM,
+        orphan_signal: Signals = SIGKILL,
+    ) -> None:
+        self.name = name
+        self.log = log
+        self.environment = None if environment is None else dict(environment)
+        self._command = command
+        self._is_ready = is_ready
+        self._stop_signal = stop_signal
+        self._orphan_signal = orphan_signal
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log_offset = 0
+        self._wanted = False
+        self._lock = threading.RLock()
+
+    @property
+    def pid(self) -> int | None:
+        """None unless it is running."""
+        process = self._process
+        return process.pid if process and process.poll() is None else None
+
+    def output(self) -> str:
+        """What it has logged since it last started."""
+        with self.log.open("rb") as file:
+            file.seek(self._log_offset)
+            return file.read().decode(errors="replace")
+
+    def start(self, *, wait: bool = True) -> None:
+        with self._lock:
+            self._wanted = True
+            if self.pid is None:
+                self._spawn()
+        if wait:
+            self.wait_until_ready()
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not (self.pid and self._is_ready()):
+            if self.pid is None or time.monotonic() > deadline:
+                last_line = self.output().strip().rpartition("\n")[2]
+                raise Fatal(f"{self.name} did not start: {last_line} (see {self.log})")
+            time.sleep(0.1)
+
+    def revive(self) -> int | None:
+        """Starts it again if it ended without `stop` or `kill`, and returns the status it ended with."""
+        with self._lock:
+            status = self._process.poll() if self._wanted and self._process else None
+            if status is not None:
+                self._spawn()
+            return status
+
+    def signal(self, number: Signals) -> None:
+        """If this ends it, that counts as a crash."""
+        if process := self._process:
+            process.send_signal(number)
+
+    def ask_to_stop(self) -> None:
+        with self._lock:
+            if self._wanted:
+                self._wanted = False
+                self.signal(self._stop_signal)
+                self.signal(SIGCONT)
+
+    def stop(self) -> int | None:
+        """Lets it finish its work, and returns its exit status."""
+        self.ask_to_stop()
+        if process := self._process:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(STOP_SECONDS)
+        self.kill()
+        return process.returncode if process else None
+
+    def kill(self) -> None:
+        """SIGKILL for it and all that it started. It stays down until `start`."""
+        with self._lock:
+            self._wanted = False
+            if pid := self.pid:
+                _kill_family(pid)
+            self._forget()
+
+    def _spawn(self) -> None:
+        self._forget()
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            self._log_offset = log.tell()
+            # In a session of its own, so that Ctrl-C reaches only us and we stop things in order.
+            self._process = subprocess.Popen(
+                self._command,
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        _tell_reaper(f"{self._process.pid} {self._orphan_signal.value}")
+
+    def _forget(self) -> None:
+        if process := self._process:
+            process.wait()
+            _tell_reaper(str(process.pid))
+            self._process = None
+
+
+def stop_together(children: Sequence[Child]) -> None:
+    for child in children:
+        child.ask_to_stop()
+    for child in children:
+        child.stop()
+
+
+def _kill_family(pid: int) -> None:
+    family: list[psutil.Process] = []
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        parent.suspend()  # or it could start another between the listing and the killing
+        family = [*parent.children(recursive=True), parent]
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    # Postgres will not start while one of its old processes is still attached to the shared memory.
+    for member in family[:-1]:
+        with suppress(psutil.NoSuchProcess):
+            while member.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)
+
+
+@cache
+def _reaper() -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-IS", reaper.__file__]
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, bufsize=0, start_new_session=True
+    )
+
+
+def _tell_reaper(line: str) -> None:
+    with _reaper_lock, suppress(BrokenPipeError):
+        if pipe := _reaper().stdin:
+            pipe.write(f"{line}\n".encode())

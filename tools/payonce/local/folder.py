@@ -1,0 +1,72 @@
+"""A stack's folder: where its data and logs go, and the ports and secrets that it keeps."""
+
+import json
+import os
+import secrets
+import socket
+import tempfile
+from pathlib import Path
+from typing import Any
+
+HOST = "127.0.0.1"
+
+# Below the range from which the system gives ports to outgoing connections, so that none of those
+# takes a server's port while it is down.
+_PORTS = range(15000, 32000)
+_handed_out: set[int] = set()
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._ports: dict[str, int] = {}
+
+    def log(self, name: str) -> Path:
+        return self.path / "logs" / f"{name}.log"
+
+    def port(self, name: str) -> int:
+        """The port that `name` had last time, unless something else has taken it since."""
+        if name not in self._ports:
+            port = self.recall("ports", name)
+            self._ports[name] = port if port and _is_free(port) else free_port()
+            _handed_out.add(self._ports[name])
+            self.remember("ports", name, self._ports[name])
+        return self._ports[name]
+
+    def secret(self, name: str) -> str:
+        if not (secret := self.recall("secrets", name)):
+            self.remember("secrets", name, secret := secrets.token_hex(16))
+        return str(secret)
+
+    def recall(self, kind: str, name: str) -> Any:
+        return self._read(kind).get(name)
+
+    def remember(self, kind: str, name: str, value: object) -> None:
+        self.write(f"{kind}.json", self._read(kind) | {name: value})
+
+    def write(self, name: str, content: object) -> None:
+        """JSON that only this user can read, and that no reader sees half written."""
+        with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:
+            print(json.dumps(content, indent=2), file=file, flush=True)
+            os.fsync(file.fileno())
+        Path(file.name).replace(self.path / name)
+
+    def _read(self, kind: str) -> dict[str, Any]:
+        file = self.path / f"{kind}.json"
+        return dict(json.loads(file.read_text())) if file.exists() else {}
+
+
+def free_port() -> int:
+    while (port := secrets.choice(_PORTS)) in _handed_out or not _is_free(port):
+        pass
+    _handed_out.add(port)
+    return port
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError:
+        return False
+    return True
