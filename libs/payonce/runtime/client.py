@@ -1,0 +1,140 @@
+"""A blocking client of the three HTTP APIs, which keeps their rules for retrying."""
+
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+from urllib.parse import quote, urlsplit
+
+import httpx
+from pydantic_core import to_json
+
+from payonce.runtime.errors import Fatal
+
+PAGE_SIZE = 500
+
+
+class Refused(Fatal):
+    """The API answered with a 4xx that asking again would not change."""
+
+    def __init__(self, message: str, status: int, problem: Mapping[str, Any]) -> None:
+        super().__init__(message)
+        self.status = status
+        self.problem = problem
+        self.code = problem.get("code")
+
+
+def path(template: str, *parts: object) -> str:
+    """`path("/api/Cases/{}/assign", case_id)`, with each part kept to one segment."""
+    return template.format(*(quote(str(part), safe="").replace(".", "%2E") for part in parts))
+
+
+def is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+
+
+class Client:
+    """Safe to share between threads. `key_setting` is the variable to name if the key is refused."""
+
+    def __init__(
+        self, url: str, key: str, *, key_setting: str = "the key", patience_seconds: float = 15
+    ) -> None:
+        self.url = url
+        self._key_setting = key_setting
+        self._patience_seconds = patience_seconds
+        self._http = httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {key}"},
+            timeout=httpx.Timeout(90, connect=5),  # outlasts the longest `?wait=`
+            trust_env=not is_loopback(url),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def get(self, path: str, /, **query: Any) -> Any:
+        return self.request("GET", path, query=query).json()
+
+    def post(self, path: str, body: object = None, /, *, idempotency_key: str | None = None) -> Any:
+        response = self.request("POST", path, body={} if body is None else body, key=idempotency_key)
+        return response.json() if response.content else None
+
+    def items(self, path: str, /, *, under: str = "items", **query: Any) -> Iterator[Any]:
+        """Every item of a paged list, fetching a page only when it is reached."""
+        query = {"limit": PAGE_SIZE, **query}
+        while True:
+            page = self.get(path, **query)
+            yield from page[under]
+            query["cursor"] = page.get("nextCursor")
+            if not query["cursor"]:
+                return
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, Any] = {},
+        body: object = None,
+        key: str | None = None,
+    ) -> httpx.Response:
+        """Sends the same bytes under the same Idempotency-Key until there is an answer."""
+        writes = method != "GET"
+        request = self._http.build_request(
+            method,
+            path,
+            params={name: value for name, value in query.items() if value is not None},
+            content=None if body is None else to_json(body),
+            headers={"Content-Type": "application/json", "Idempotency-Key": key or str(uuid.uuid4())}
+            if writes
+            else {},
+        )
+        deadline = time.monotonic() + self._patience_seconds
+        doubt = ""
+        pause = 0.1
+        while True:
+            try:
+                response = self._http.send(request)
+            except httpx.TransportError as error:
+                trouble = f"No answer from {self.url} ({error}). Check that it is running."
+                may_have_acted = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            else:
+                if response.is_success:
+                    return response
+                problem = _problem(response)
+                trouble = self._explain(response, problem)
+                if not _is_passing(response):
+                    raise Refused(trouble + doubt, response.status_code, problem)
+                may_have_acted = response.status_code != 429
+                if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                    pause = int(asked)
+            if writes and may_have_acted:
+                doubt = (
+                    " An earlier try may have been carried out, so look before you send it under a new id."
+                )
+            if time.monotonic() + pause > deadline:
+                raise Fatal(trouble + doubt)
+            time.sleep(pause)
+            pause = min(max(pause * 2, 0.1), 2)
+
+    def _explain(self, response: httpx.Response, problem: Mapping[str, Any]) -> str:
+        if not (detail := problem.get("detail") or problem.get("title")):
+            return f"{self.url} answered {response.status_code} {response.reason_phrase}. Check the URL."
+        sentence = str(detail).rstrip(".") + "."
+        if (field := problem.get("field")) and field not in sentence:
+            sentence = f"{field}: {sentence}"
+        return f"{sentence} Check {self._key_setting}." if response.status_code == 401 else sentence
+
+
+def _is_passing(response: httpx.Response) -> bool:
+    # Of the conflicts, only "this key's first request is still running" says when to come back.
+    in_flight = response.status_code == 409 and "Retry-After" in response.headers
+    return response.is_server_error or response.status_code == 429 or in_flight
+
+
+def _problem(response: httpx.Response) -> Mapping[str, Any]:
+    is_problem = response.headers.get("Content-Type", "").startswith("application/problem+json")
+    return dict(response.json()) if is_problem else {}

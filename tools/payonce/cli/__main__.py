@@ -1,0 +1,3 @@
+from payonce.cli.main import main
+
+main()

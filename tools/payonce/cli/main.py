@@ -1,0 +1,34 @@
+"""The `payonce` command.
+
+Every command's module is imported just to print the help, so each imports what is heavy inside its functions.
+"""
+
+import sys
+
+import typer
+
+from payonce.cli import running
+from payonce.runtime.errors import Fatal, Outage
+
+EXIT_ERROR = 2  # 1 is for a command that ran and found something, such as a difference
+
+app = typer.Typer(
+    help="A payment pipeline that never pays twice.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(running.up)
+app.command()(running.run)
+app.command()(running.migrate)
+
+
+def main() -> None:
+    try:
+        app(prog_name="payonce")
+    except (Fatal, Outage) as error:
+        from payonce.cli.output import note
+
+        note("Error: " + " ".join(str(error).split()))
+        sys.exit(EXIT_ERROR)

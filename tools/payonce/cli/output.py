@@ -1,0 +1,94 @@
+"""What commands print: tables for people, or JSON for programs.
+
+Results go to standard output and all else to standard error. Text is never read as markup.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+Row = Mapping[str, Any]
+Columns = Mapping[str, str | Callable[[Row], object]]  # heading: the row's key, or a function of the row
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """For what the functions here do not cover, such as a progress bar."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def plain(value: object) -> str:
+    """A payee's name could hold the codes that move a terminal's cursor, so those are shown, not obeyed."""
+    text = "" if value is None else str(value)
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(line: str = "") -> None:
+    print(plain(line), flush=True)
+
+
+def note(line: str) -> None:
+    print(plain(line), file=sys.stderr, flush=True)
+
+
+def print_json(content: object) -> None:
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(to_jsonable_python(content, by_alias=True), indent=2))
+
+
+def print_table(
+    rows: Iterable[Row],
+    columns: Columns,
+    *,
+    as_json: bool = False,
+    right: Iterable[str] = (),
+    empty: str = "None.",
+) -> None:
+    """`right` names the headings of columns of figures. JSON has the whole rows, under `items`."""
+    rows = list(rows)
+    if as_json:
+        print_json({"items": rows})
+    elif rows:
+        _print_grid(
+            [[_cell(row, column) for column in columns.values()] for row in rows], columns, set(right)
+        )
+    else:
+        say(empty)
+
+
+def print_record(record: Row, fields: Columns, *, as_json: bool = False) -> None:
+    """One line for each field that has a value."""
+    if as_json:
+        print_json(record)
+        return
+    width = max(map(len, fields))
+    for label, field in fields.items():
+        if text := _cell(record, field):
+            say(f"{label:<{width}}  {text}")
+
+
+def _cell(row: Row, column: str | Callable[[Row], object]) -> str:
+    return plain(column(row) if callable(column) else row.get(column))
+
+
+def _print_grid(cells: list[list[str]], headings: Iterable[str], right: set[str]) -> None:
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right" if heading in right else "left", no_wrap=True)
+    for row in cells:
+        table.add_row(*row)
+    screen = console()
+    screen.width = 10_000  # a line too long for the window is better than an id or an amount cut short
+    screen.print(table)

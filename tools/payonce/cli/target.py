@@ -1,0 +1,100 @@
+"""Which deployment a command talks to: the one that the settings name, or else a local stack."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from payonce.runtime.errors import Fatal
+
+if TYPE_CHECKING:
+    from pydantic_settings import BaseSettings
+
+    from payonce.runtime.client import Client
+
+Dir = Annotated[
+    Path | None,
+    typer.Option("--dir", help="A local stack's folder; by default PAYONCE_DIR, or else .payonce."),
+]
+S = TypeVar("S", bound="BaseSettings")
+
+_ADDRESSES = (
+    "PAYONCE_INGEST_URL",
+    "PAYONCE_RECOVERY_URL",
+    "PAYONCE_LEDGER_URL",
+    "PAYONCE_DATABASE_URL",
+    "PAYONCE_KAFKA__BOOTSTRAP_SERVERS",
+)
+
+
+def stack_folder(given: Path | None) -> Path:
+    return given or Path(os.environ.get("PAYONCE_DIR") or ".payonce")
+
+
+def user_settings() -> dict[str, str]:
+    """The PAYONCE_* variables, and the files in PAYONCE_SECRETS_DIR that stand in for them."""
+    from payonce.runtime.settings import EnvironmentSettings, load
+
+    load(EnvironmentSettings)
+    return {name: value for name, value in os.environ.items() if name.startswith("PAYONCE_") and value}
+
+
+class Target:
+    """One deployment, never parts of two.
+
+    An address in the environment that is not the local stack's rules the local stack out, unless `--dir`
+    names it. For a local stack, its settings are put into the environment beneath the user's own.
+    """
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = stack_folder(folder)
+        file = self._folder / "environment.json"
+        local = json.loads(file.read_text()) if file.exists() else {}
+        own = user_settings()
+        self._elsewhere = [name for name in _ADDRESSES if name in own and own[name] != local.get(name)]
+        if folder and not local:
+            raise Fatal(f"No stack is running in {folder}. Start one with `payonce up --dir {folder}`.")
+        self.is_local = bool(local) and (folder is not None or not self._elsewhere)
+        if self.is_local:
+            # Settings that came with another deployment's address are that deployment's too.
+            for name in own if self._elsewhere else ():
+                del os.environ[name]
+            os.environ.update(local if self._elsewhere else local | own)
+
+    def ingest(self) -> "Client":
+        """The merchant API."""
+        return self._client("PAYONCE_INGEST_URL", "PAYONCE_MERCHANT_KEY")
+
+    def recovery(self) -> "Client":
+        return self._client("PAYONCE_RECOVERY_URL", "PAYONCE_OPERATOR_KEY")
+
+    def ledger(self) -> "Client":
+        return self._client("PAYONCE_LEDGER_URL", "PAYONCE_OPERATOR_KEY")
+
+    def load(self, kind: type[S]) -> S:
+        """Settings of any kind, for a command that goes to the stores or a provider itself."""
+        from payonce.runtime.settings import load
+
+        self._require("PAYONCE_DATABASE_URL")
+        return load(kind)
+
+    def _client(self, url_setting: str, key_setting: str) -> "Client":
+        from payonce.runtime.client import Client
+
+        url, key = self._require(url_setting), self._require(key_setting).strip()
+        if not url.startswith(("http://", "https://")):
+            raise Fatal(f"{url_setting} must begin with https:// or http://.")
+        if not (key.isascii() and key.isprintable()):
+            raise Fatal(f"{key_setting} holds characters that no key has. Copy the key again.")
+        return Client(url, key, key_setting=key_setting)
+
+    def _require(self, name: str) -> str:
+        if value := os.environ.get(name):
+            return value
+        if self.is_local:
+            raise Fatal(f"The stack in {self._folder} has no {name}.")
+        if self._elsewhere:
+            raise Fatal(f"{self._elsewhere[0]} is set, so set {name} too, or name a local stack with --dir.")
+        raise Fatal(f"No stack is running in {self._folder}. Start one with `payonce up`, or set {name}.")
