@@ -1,7 +1,7 @@
 """Real stores and stacks for the integration tests. Nothing starts until a test asks for it."""
 
 import os
-import shutil
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -32,10 +32,16 @@ def pytest_configure():
 
 @pytest.fixture(scope="session")
 def stores(request, tmp_path_factory):
-    path = tmp_path_factory.mktemp("stores")
-    with container_stores() if request.config.getoption("--containers") else local_stores(path) as stores:
+    containers = request.config.getoption("--containers")
+    with container_stores() if containers else local_stores(tmp_path_factory.mktemp("stores")) as stores:
         yield stores
-    _keep_only_logs(path)
+
+
+@pytest.fixture(scope="session")
+def needs_local_stores(request):
+    """For a test that starts, kills or restores a store of its own."""
+    if request.config.getoption("--containers"):
+        pytest.skip("needs to control Kafka or Postgres")
 
 
 @pytest.fixture
@@ -50,7 +56,53 @@ def settings(stores):
         yield settings
 
 
-def _keep_only_logs(path):
-    for entry in path.iterdir():
-        if entry.is_dir() and entry.name != "logs":
-            shutil.rmtree(entry)
+@pytest.fixture(scope="session")
+def open_stack(request, tmp_path_factory):
+    """`with open_stack() as stack`, for a fixture of any scope. Takes `Stack`'s options.
+
+    It runs in a corner of the shared stores, except those named in `own`: "kafka", "postgres" or both.
+    """
+    from payonce.local.stack import Stack
+
+    @contextmanager
+    def open_stack(*, own=(), environment=None, **options):
+        variables = {f"PAYONCE_{name.upper()}": str(value) for name, value in FAST.items()}
+        variables["PAYONCE_KAFKA__PARTITIONS"] = "2"
+        if own:
+            request.getfixturevalue("needs_local_stores")
+        with ExitStack() as held:
+            if shared := {"kafka", "postgres"} - set(own):
+                variables |= held.enter_context(request.getfixturevalue("stores").environment(shared))
+            stack = Stack(
+                tmp_path_factory.mktemp("stack"), environment=variables | (environment or {}), **options
+            )
+            held.callback(stack.folder.delete, keep_logs=True)
+            held.callback(stack.close, gently=False)
+            yield stack.__enter__()
+
+    return open_stack
+
+
+@pytest.fixture(scope="session")
+def stack(open_stack):
+    """Shared by every test: bring a merchant of your own, and leave its processes running."""
+    with open_stack() as stack:
+        yield stack
+        assert not stack.crashes, f"see {stack.folder.path}/logs"
+
+
+@pytest.fixture
+def make_stack(open_stack):
+    """`make_stack(...)` is `open_stack` for one test."""
+    with ExitStack() as held:
+        yield lambda **options: held.enter_context(open_stack(**options))
+
+
+@pytest.fixture
+def merchant(stack):
+    """A new merchant on the shared stack, with dollars and shillings in `treasury-001`."""
+    from tests.support.api import new_merchant
+
+    merchant = new_merchant(stack)
+    yield merchant
+    merchant.http.close()

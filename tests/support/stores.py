@@ -10,8 +10,7 @@ from confluent_kafka.admin import AdminClient
 from payonce.local.folder import Folder
 from payonce.local.kafka import Kafka
 from payonce.local.postgres import OWNER, Postgres, create_owner
-
-SERVICES = ("ingest", "processor", "recovery", "ledger")
+from payonce.local.processes import ROLES
 
 
 @dataclass
@@ -22,7 +21,7 @@ class Stores:
     database_url: str
     superuser_url: str
     # Roles belong to the server, so all its databases must agree on their passwords.
-    role_passwords: dict = field(default_factory=lambda: {name: secrets.token_hex() for name in SERVICES})
+    role_passwords: dict = field(default_factory=lambda: {name: secrets.token_hex() for name in ROLES})
 
     def as_superuser(self, url):
         """The superuser's URL for the database that `url` names."""
@@ -47,12 +46,27 @@ class Stores:
                 for deleted in admin.delete_topics(topics).values():
                     deleted.result()
 
+    @contextmanager
+    def environment(self, stores=("kafka", "postgres")):
+        """A corner, as the variables that put a stack in it."""
+        with self.corner() as (url, prefix):
+            variables = {}
+            if "kafka" in stores:
+                variables["PAYONCE_KAFKA__BOOTSTRAP_SERVERS"] = self.kafka_bootstrap
+                variables["PAYONCE_KAFKA__PREFIX"] = prefix
+            if "postgres" in stores:
+                variables["PAYONCE_DATABASE_URL"] = url
+                for role, password in self.role_passwords.items():
+                    variables[f"PAYONCE_ROLE_PASSWORDS__{role.upper()}"] = password
+            yield variables
+
 
 @contextmanager
 def local_stores(path):
     folder = Folder(path)
     kafka = Kafka(folder, properties={"log.segment.delete.delay.ms": "1000"})
     with ExitStack() as started:
+        started.callback(folder.delete, keep_logs=True)
         started.callback(kafka.kill)
         kafka.start(wait=False)
         postgres = started.enter_context(Postgres(folder))

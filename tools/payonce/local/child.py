@@ -63,15 +63,10 @@ class Child:
             if self.pid is None:
                 self._spawn()
         if wait:
-            self.wait_until_ready()
+            wait_until_ready([self])
 
-    def wait_until_ready(self) -> None:
-        deadline = time.monotonic() + START_SECONDS
-        while not (self.pid and self._is_ready()):
-            if self.pid is None or time.monotonic() > deadline:
-                last_line = self.output().strip().rpartition("\n")[2]
-                raise Fatal(f"{self.name} did not start: {last_line} (see {self.log})")
-            time.sleep(0.1)
+    def is_ready(self) -> bool:
+        return self.pid is not None and self._is_ready()
 
     def revive(self) -> int | None:
         """Starts it again if it ended without `stop` or `kill`, and returns the status it ended with."""
@@ -93,12 +88,12 @@ class Child:
                 self.signal(self._stop_signal)
                 self.signal(SIGCONT)
 
-    def stop(self) -> int | None:
+    def stop(self, seconds: float = STOP_SECONDS) -> int | None:
         """Lets it finish its work, and returns its exit status."""
         self.ask_to_stop()
         if process := self._process:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(STOP_SECONDS)
+                process.wait(seconds)
         self.kill()
         return process.returncode if process else None
 
@@ -133,11 +128,23 @@ class Child:
             self._process = None
 
 
+def wait_until_ready(children: Sequence[Child], *, revived: bool = False) -> None:
+    """Gives up as soon as one of them ends, unless a supervisor will start it again."""
+    deadline = time.monotonic() + START_SECONDS
+    while children := [child for child in children if not child.is_ready()]:
+        for child in children:
+            if (child.pid is None and not revived) or time.monotonic() > deadline:
+                last_line = child.output().strip().rpartition("\n")[2]
+                raise Fatal(f"{child.name} did not start: {last_line} (see {child.log})")
+        time.sleep(0.1)
+
+
 def stop_together(children: Sequence[Child]) -> None:
+    deadline = time.monotonic() + STOP_SECONDS
     for child in children:
         child.ask_to_stop()
     for child in children:
-        child.stop()
+        child.stop(max(deadline - time.monotonic(), 0))
 
 
 def _kill_family(pid: int) -> None:

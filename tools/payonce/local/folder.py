@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import socket
 import tempfile
 from pathlib import Path
@@ -51,6 +52,15 @@ class Folder:
             print(json.dumps(content, indent=2), file=file, flush=True)
             os.fsync(file.fileno())
         Path(file.name).replace(self.path / name)
+
+    def delete(self, *, keep_logs: bool = False) -> None:
+        for entry in self.path.iterdir():
+            if entry.is_file():
+                entry.unlink()
+            elif not (keep_logs and entry.name == "logs"):
+                shutil.rmtree(entry)
+        if not keep_logs:
+            self.path.rmdir()
 
     def _read(self, kind: str) -> dict[str, Any]:
         file = self.path / f"{kind}.json"

@@ -1,15 +1,17 @@
 """A real Apache Kafka cluster on loopback, run from its jars."""
 
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from string import Template
 from typing import Self
 
 from payonce.local import downloads
-from payonce.local.child import Child
+from payonce.local.child import Child, wait_until_ready
 from payonce.local.folder import HOST, Folder
 from payonce.runtime.errors import Fatal
+
+Properties = Mapping[str, str] | Callable[[int], Mapping[str, str]]  # or a function of the node's id
 
 # The broker shares a couple of cores with everything else: the optimising compiler and a concurrent
 # collector would cost more than they save.
@@ -38,11 +40,11 @@ class Kafka:
         folder: Folder,
         *,
         nodes: int = 1,
-        properties: Mapping[str, str] = {},
+        properties: Properties | None = None,
         format_arguments: Sequence[str] = (),
     ) -> None:
         self._folder = folder
-        self._properties = properties
+        self._properties = properties or {}
         self._format_arguments = format_arguments
         self._names = ["kafka", *(f"kafka-{number}" for number in range(2, nodes + 1))]
         self._logging = folder.path / "kafka" / "log4j2.properties"
@@ -74,8 +76,7 @@ class Kafka:
         for node in self.nodes:
             node.start(wait=False)
         if wait:
-            for node in self.nodes:
-                node.wait_until_ready()
+            wait_until_ready(self.nodes)
 
     def stop(self) -> None:
         # A node hands over its partitions through the quorum, so the last of three would wait in vain.
@@ -101,7 +102,8 @@ class Kafka:
         home.mkdir(mode=0o700, exist_ok=True)
         self._logging.write_text(_LOGGING)
         ports = {"port": self._folder.port(name), "controller_port": self._folder.port(f"{name}-controller")}
-        properties = {**self._defaults(), "node.id": node_id, "log.dirs": home / "data", **self._properties}
+        given = self._properties(node_id) if callable(self._properties) else self._properties
+        properties = {**self._defaults(), "node.id": node_id, "log.dirs": home / "data", **given}
         lines = [
             f"{key}={Template(str(value)).safe_substitute(ports)}\n" for key, value in properties.items()
         ]

@@ -49,6 +49,7 @@ class Postgres:
         self.url = f"postgresql://{OWNER}:{folder.secret('owner')}@{HOST}:{self.port}/{OWNER}"
         self.superuser_url = _superuser_url(folder, self.port, OWNER)
         self.server = _server(folder, "postgres")
+        self.replica: Replica | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -68,6 +69,7 @@ class Postgres:
         create_owner(_superuser_url(self._folder, self.port), self._folder.secret("owner"))
 
     def stop(self) -> None:
+        self.drop_replica()
         self.server.stop()
 
     def kill(self) -> None:
@@ -87,14 +89,20 @@ class Postgres:
         self.server.start()
 
     def start_replica(self) -> "Replica":
-        """A streaming replica. Promote it or kill it when done."""
-        replica = Replica(self._folder, self.port)
+        """A streaming replica, in place of any earlier one."""
+        self.drop_replica()
+        self.replica = replica = Replica(self._folder, self.port)
         shutil.rmtree(replica.data, ignore_errors=True)
         self._copy_to(replica.data)
         (replica.data / "standby.signal").touch()
         replica.server.start()
         replica.follow()
         return replica
+
+    def drop_replica(self) -> None:
+        if self.replica:
+            self.replica.server.kill()
+            self.replica = None
 
     def promote(self, replica: "Replica") -> None:
         """Kills the primary and puts the replica in its place, at the same URL."""
@@ -139,9 +147,6 @@ class Replica:
         with psycopg.connect(self.superuser_url, autocommit=True) as connection:
             while connection.execute("select pg_sleep(0.02) from pg_stat_wal_receiver").rowcount:
                 pass
-
-    def kill(self) -> None:
-        self.server.kill()
 
     def _stream_from(self, url: str) -> None:
         with psycopg.connect(self.superuser_url, autocommit=True) as connection:
