@@ -1,0 +1,82 @@
+"""An append-only file of JSON lines that can be read by line or by key."""
+
+import os
+from array import array
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+E = TypeVar("E", bound=BaseModel)
+_BUCKETS = 1 << 20
+
+
+class Journal(Generic[E]):
+    """Keeps 8 bytes a line and 12 a key in memory, a tenth of what a dict of the keys would take.
+
+    A line is handed to the system before `append` returns, so it outlives a killed process.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        model: type[E],
+        keys: Callable[[E], Iterable[str | None]],
+        on_entry: Callable[[int, E], None] | None = None,
+    ) -> None:
+        self._path, self._model, self._keys, self._on_entry = path, model, keys, on_entry
+        self._file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        self._offsets = array("Q", [0])
+        # A chained hash table in flat arrays. Slot 0 ends every chain.
+        self._heads = array("I", bytes(4 * _BUCKETS))
+        self._hashes, self._lines, self._next = array("I", [0]), array("I", [0]), array("I", [0])
+
+    def load(self) -> None:
+        with self._path.open("rb") as lines:
+            for line in lines:
+                if line.endswith(b"\n"):
+                    self._index(self._model.model_validate_json(line), len(line))
+        os.ftruncate(self._file, self._offsets[-1])  # half a line was never told to anyone
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, line: int) -> E:
+        start = self._offsets[line]
+        return self._model.model_validate_json(os.pread(self._file, self._offsets[line + 1] - start, start))
+
+    def append(self, entry: E) -> None:
+        line = entry.__pydantic_serializer__.to_json(entry, exclude_defaults=True) + b"\n"
+        if os.write(self._file, line) < len(line):
+            os.ftruncate(self._file, self._offsets[-1])
+            raise OSError(f"No room left for {self._path}")
+        self._index(entry, len(line))
+
+    def find(self, key: str) -> list[E]:
+        """The entries with this key, oldest first."""
+        return [entry for line in self.candidates(key) if key in self._keys(entry := self[line])]
+
+    def candidates(self, key: str) -> list[int]:
+        """The lines that may have this key, found without reading any."""
+        wanted = hash(key) & 0xFFFFFFFF
+        lines = set()
+        slot = self._heads[wanted % _BUCKETS]
+        while slot:
+            if self._hashes[slot] == wanted:
+                lines.add(self._lines[slot])
+            slot = self._next[slot]
+        return sorted(lines)
+
+    def _index(self, entry: E, size: int) -> None:
+        line = len(self._offsets) - 1
+        self._offsets.append(self._offsets[-1] + size)
+        for key in self._keys(entry):
+            if key:
+                hashed = hash(key) & 0xFFFFFFFF
+                self._next.append(self._heads[hashed % _BUCKETS])
+                self._heads[hashed % _BUCKETS] = len(self._hashes)
+                self._hashes.append(hashed)
+                self._lines.append(line)
+        if self._on_entry:
+            self._on_entry(line, entry)

@@ -1,0 +1,135 @@
+"""The M-Pesa movements as the organisation portal exports them, newest first."""
+
+import random
+import string
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from payonce.local.simulators.daraja_wording import BUSINESS, NAIROBI, REASONS
+from payonce.local.simulators.record import Operation
+
+Layout = Literal["classic", "newer"]
+
+_FLOAT_MINOR = 1_000_000_000_00
+_SWEEP = "Utility Account to Organization Settlement Account"
+_DETAILS = {
+    "collection": "Pay Bill from {party} Acc. {reference}",
+    "payout": "Business Payment to {party}",
+    "refund": "Pay Bill Reversal to {party}",
+}
+_CLASSIC_HEADER = (
+    "Receipt No.,Completion Time,Initiation Time,Details,Transaction Status,Paid In,Withdrawn,Balance,"
+    "Balance Confirmed,Reason Type,Other Party Info,Linked Transaction ID,A/C No."
+)
+_NEWER_HEADER = (
+    "Receipt No,Completion Time,Details,Transaction Status,Paid In (KSHs),Withdrawn (KSHs),Balance (KSHs)"
+)
+
+
+@dataclass(frozen=True)
+class _Line:
+    receipt: str
+    completed: datetime
+    initiated: datetime
+    details: str
+    change_minor: int
+    reason: str
+    party: str = ""
+    linked: str = ""
+    reference: str = ""
+
+
+def _lines_of(movement: Operation) -> Iterator[_Line]:
+    receipt, times = movement.receipt or "", (movement.at, movement.created_at)
+    incoming, reference = movement.kind == "collection", movement.reference or ""
+    if movement.fee_minor:
+        charge = "Pay Bill Charge" if incoming else "Business Payment Charge"
+        yield _Line(receipt, *times, charge, -movement.fee_minor, charge, "SP")
+    party = f"{movement.account[:5]}****{movement.account[-3:]} - BARAKA **** MFANO"
+    yield _Line(
+        receipt,
+        *times,
+        _DETAILS[movement.kind].format(party=party, reference=reference),
+        movement.amount_minor if incoming else -movement.amount_minor,
+        REASONS[movement.kind],
+        party,
+        linked="" if incoming else reference,
+        reference=reference if incoming else "",
+    )
+
+
+def _lines(movements: Iterable[Operation], start: datetime, end: datetime) -> Iterator[_Line]:
+    receipt = "S" + "".join(random.Random(end.timestamp()).choices(string.ascii_uppercase, k=9))
+    for change in (5_000_00, -5_000_00):
+        yield _Line(receipt, end, end, _SWEEP, change, _SWEEP)
+    for movement in movements:
+        if start <= movement.at <= end:
+            yield from _lines_of(movement)
+
+
+def _money(minor: int) -> str:
+    return f"{'-' * (minor < 0)}{abs(minor) // 100:,}.{abs(minor) % 100:02}"
+
+
+def _time(time: datetime, separator: str = "-") -> str:
+    return f"{time.astimezone(NAIROBI):%d{separator}%m{separator}%Y %H:%M:%S}"
+
+
+def statement_rows(
+    newest_first: Callable[[], Iterable[Operation]],
+    layout: Layout,
+    shortcode: str,
+    start: datetime,
+    end: datetime,
+) -> Iterator[list[str]]:
+    """Goes over the movements more than once rather than hold them, since the totals come first."""
+    earlier = (movement for movement in newest_first() if movement.at < start)
+    opening = _FLOAT_MINOR + sum(line.change_minor for movement in earlier for line in _lines_of(movement))
+    paid_in = withdrawn = 0
+    for line in _lines(newest_first(), start, end):
+        paid_in += max(line.change_minor, 0)
+        withdrawn += min(line.change_minor, 0)
+    balance = opening + paid_in + withdrawn
+    if layout == "classic":
+        yield ["Account Holder:", BUSINESS]
+        yield ["Short Code:", shortcode]
+        yield ["Account:", "Utility Account"]
+        yield ["Time Period:", "From", _time(start), "To", _time(end)]
+        yield ["Operator:", "simulator"]
+        totals = {
+            "Opening Balance:": opening,
+            "Closing Balance:": balance,
+            "Available Balance:": balance,
+            "Total Paid In:": paid_in,
+            "Total Withdrawn:": withdrawn,
+        }
+        yield [cell for label, minor in totals.items() for cell in (label, _money(minor))]
+    yield (_CLASSIC_HEADER if layout == "classic" else _NEWER_HEADER).split(",")
+    for line in _lines(newest_first(), start, end):
+        change = line.change_minor
+        if layout == "classic":
+            sides = [_money(change), ""] if change > 0 else ["", _money(change)]
+            first = [line.receipt, _time(line.completed), _time(line.initiated), line.details, "Completed"]
+            yield [
+                *first,
+                *sides,
+                _money(balance),
+                "true",
+                line.reason,
+                line.party,
+                line.linked,
+                line.reference,
+            ]
+        else:
+            sides = [_money(max(change, 0)), _money(max(-change, 0))]
+            yield [
+                line.receipt,
+                _time(line.completed, "/"),
+                line.details,
+                "Completed",
+                *sides,
+                _money(balance),
+            ]
+        balance -= change
