@@ -5,8 +5,11 @@ import fcntl
 import os
 import re
 import shutil
+import ssl
 import subprocess
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -70,7 +73,7 @@ def kafka_jars() -> Path:
 
 @cache
 def java() -> Path:
-    """The user's own Java if it is new enough, since only that one trusts their company's proxy."""
+    """The user's own Java, if it is new enough."""
     if found := shutil.which("java"):
         said = subprocess.run([found, "-version"], capture_output=True, text=True).stderr
         if (version := re.search(r'version "(\d+)', said)) and int(version[1]) >= OLDEST_JAVA:
@@ -78,7 +81,7 @@ def java() -> Path:
     return _from_conda_forge("openjdk", "21") / "lib/jvm/bin/java"
 
 
-def _from_conda_forge(package: str, major_version: str) -> Path:
+def _from_conda_forge(package: str, major_version: str, *, alone: bool = False) -> Path:
     async def install(folder: Path) -> None:
         import rattler
 
@@ -88,6 +91,7 @@ def _from_conda_forge(package: str, major_version: str) -> Path:
                 [f"{package} {major_version}.*"],
                 virtual_packages=rattler.VirtualPackage.detect(),
             )
+            records = [record for record in records if not alone or record.name.normalized == package]
             await rattler.install(records, folder, execute_link_scripts=False, show_progress=True)
         except Exception as error:  # rattler's exceptions share no narrower base
             raise Fatal(f"Could not fetch {package} from conda-forge. Check the network: {error}") from error
@@ -97,10 +101,14 @@ def _from_conda_forge(package: str, major_version: str) -> Path:
 
 def _resolve_kafka(folder: Path) -> None:
     (folder / "pom.xml").write_text(_POM)
-    maven = shutil.which("mvn") or _from_conda_forge("maven", "3") / "bin/mvn"
+    maven = shutil.which("mvn") or _from_conda_forge("maven", "3", alone=True) / "bin/mvn"
     goal = ["dependency:copy-dependencies", "-DoutputDirectory=libs"]
     environment = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"}
     environment["PATH"] = f"{java().parent}{os.pathsep}{environment.get('PATH', os.defpath)}"
+    if java().is_relative_to(folder.parent):
+        environment["MAVEN_OPTS"] = (
+            f"{_trust_as_this_machine_does(folder)} {os.environ.get('MAVEN_OPTS', '')}"
+        )
     errors = []
     with (
         _console.status("Asking Maven for Kafka's jars") as status,
@@ -120,3 +128,19 @@ def _resolve_kafka(folder: Path) -> None:
                 errors.append(line.strip())
     if run.returncode:
         raise Fatal(f"Maven could not fetch Kafka. Check the network: {' '.join(errors[:1])}")
+
+
+def _trust_as_this_machine_does(folder: Path) -> str:
+    """A downloaded Java brings its own list of authorities, which lacks that of a company's proxy."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+
+    authorities = []
+    for number, der in enumerate(ssl.create_default_context().get_ca_certs(binary_form=True)):
+        # A few old roots break today's rules for serial numbers.
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            authorities.append(pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), b"%d" % number))
+    if not authorities:
+        return ""
+    (folder / "trust.p12").write_bytes(pkcs12.serialize_java_truststore(authorities, NoEncryption()))
+    return "-Djavax.net.ssl.trustStore=trust.p12"

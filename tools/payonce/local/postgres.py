@@ -37,6 +37,16 @@ _SETTINGS = {
     "pg_stat_statements.track": "none",  # costs nothing until a profiler sets it for a database
 }
 
+# Postgres refuses to run as root. Both of these let it reach root's folders without opening them to
+# anyone else; the second is for containers, which seldom allow a user namespace.
+_AS_NOBODY = [
+    ["unshare", "--user", "--map-user=65534", "--map-group=65534"],
+    [
+        *("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--securebits=+no_setuid_fixup"),
+        *("--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
+    ],
+]
+
 
 class Postgres:
     """`url` is that of an owner with no more rights than a managed service would give it."""
@@ -85,7 +95,7 @@ class Postgres:
         """Loses all that was written since the backup, and serves again at the same URL."""
         self.kill()
         shutil.rmtree(self._data)
-        shutil.copytree(backup, self._data)
+        subprocess.run([*_not_as_root(), "cp", "-R", backup, self._data], check=True)  # as its future owner
         self.server.start()
 
     def start_replica(self) -> "Replica":
@@ -210,13 +220,12 @@ def _program(name: str) -> list[str | Path]:
 
 @cache
 def _not_as_root() -> list[str]:
-    """Postgres refuses to run as root. In a user namespace it sees root's files as an ordinary user's own."""
     if os.geteuid() != 0:
         return []
-    unshare = ["unshare", "--user", "--map-user=65534", "--map-group=65534"]
-    if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode:
-        raise Fatal(
-            "PostgreSQL will not run as root, and this machine allows no user namespace. "
-            "Run as an ordinary user, or set PAYONCE_DATABASE_URL to a server of your own."
-        )
-    return unshare
+    for way in _AS_NOBODY:
+        if shutil.which(way[0]) and subprocess.run([*way, "true"], capture_output=True).returncode == 0:
+            return way
+    raise Fatal(
+        "PostgreSQL will not run as root, and this machine gives no way to run it as nobody. "
+        "Run as an ordinary user, or set PAYONCE_DATABASE_URL to a server of your own."
+    )
