@@ -1,9 +1,9 @@
 """What Payonce needs from a provider. Adapters report findings; they never decide a payment's fate."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import Protocol
+from datetime import datetime, timedelta
+from typing import Protocol, runtime_checkable
 
 from payonce.schemas.evidence import Evidence, Finding, Notice
 from payonce.schemas.payments import Payment
@@ -78,3 +78,20 @@ class CallbackReader(Protocol):
 
         Raises ForgedCallback. A genuine callback that cannot be read is `unknown` evidence.
         """
+
+
+@dataclass(frozen=True)
+class RecordedPayment:
+    """One line of a provider's own record."""
+
+    payment_id: str | None  # None: something other than Payonce made it
+    created_at: datetime
+    finding: Finding  # with the provider's reference and amount
+
+
+@runtime_checkable
+class RecordKeeper(Protocol):
+    """A provider that can list what it did, for reconciliation. The others export statements."""
+
+    def recorded_payments(self, since: datetime, until: datetime) -> AsyncIterator[RecordedPayment]:
+        """Those created from `since` to just before `until`. Raises Outage rather than leave any out."""

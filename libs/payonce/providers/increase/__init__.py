@@ -1,0 +1,1 @@
+"""Increase: US dollar payouts over Real-Time Payments, idempotent by key."""
