@@ -46,7 +46,7 @@ class Behaviour:
     seconds: str | None = None  # the field of the plan that a fault's `seconds` replaces
     code: str | None = None  # likewise for its `code`
     calls: tuple[CallName, ...] = ("submit",)  # the calls that it can strike; the first by default
-    # False where no client could learn the truth from what the provider says and answers.
+    # False where it reports a final outcome that is not true. With `callback_missing`, that stands.
     honest: bool = True
 
     @property

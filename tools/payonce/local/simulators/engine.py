@@ -56,8 +56,15 @@ class Voice(Protocol):
 
 @dataclass
 class _Hold:
+    """Made when the payment is taken on, so that a release cannot come too early."""
+
     payment_id: str | None
+    reached: bool = False
     released: asyncio.Future[str | None] = field(default_factory=asyncio.Future)
+
+    async def wait(self) -> str | None:
+        self.reached = True
+        return await self.released
 
 
 class Engine:
@@ -77,7 +84,7 @@ class Engine:
     @property
     def callbacks_to_send(self) -> int:
         """Payments and callbacks that will go on by themselves. At zero, the simulators are at rest."""
-        return len(self._tasks) - len(self._holds)
+        return len(self._tasks) - sum(hold.reached for hold in self._holds)
 
     async def answer(
         self, request: web.Request, call: Call, denial: Reply | None, act: Callable[[Plan], Reply]
@@ -117,18 +124,20 @@ class Engine:
     def take_on(self, operation: Operation, plan: Plan, reply: Reply, *warnings: Callback) -> Reply:
         """Records a pending operation and lets it run its course, which `warnings` open."""
         self.record.operations.append(operation)
-        return self.follow(reply, plan, self._run(operation, plan, warnings))
+        hold = self._hold(operation, plan)
+        return self.follow(reply, plan, self._run(operation, plan, hold, warnings), held=hold is not None)
 
-    def follow(self, reply: Reply, plan: Plan, work: Coroutine[Any, Any, None]) -> Reply:
+    def follow(self, reply: Reply, plan: Plan, work: Coroutine[Any, Any, None], held: bool = False) -> Reply:
+        """Starts the work that a reply promises."""
         task = self.spawn(work)
-        if plan.callback_early and not (plan.hold or plan.callback_held):
+        if plan.callback_early and not held:
             reply.after = task
         return reply
 
     def resume(self) -> None:
         """Carries on with what was pending when the process last stopped."""
         for operation in list(self.record.pending.values()):
-            self.spawn(self._run(operation, NORMAL, ()))
+            self.spawn(self._run(operation, NORMAL, self._hold(operation, NORMAL), ()))
 
     def release(self, payment_id: str | None, code: str | None) -> int:
         """Lets held payments settle (failing with `code`, if given) and held callbacks go."""
@@ -145,8 +154,6 @@ class Engine:
     async def call_back(self, callback: Callback | None, plan: Plan) -> None:
         if callback is None or not plan.callback_copies:
             return
-        if plan.callback_held:
-            await self._hold(callback.payment_id)
         if plan.callback_after:
             await asyncio.sleep(plan.callback_after)
         for _ in range(plan.callback_copies):
@@ -164,7 +171,9 @@ class Engine:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.courier.close()
 
-    async def _run(self, operation: Operation, plan: Plan, warnings: tuple[Callback, ...]) -> None:
+    async def _run(
+        self, operation: Operation, plan: Plan, hold: _Hold | None, warnings: tuple[Callback, ...]
+    ) -> None:
         voice = self.voices[operation.provider]
         code = operation.code
         if plan.false_alarm is not None:
@@ -175,18 +184,22 @@ class Engine:
             await self.pause_before_result(plan)
         for warning in warnings:
             await self.courier.deliver(warning)
-        if operation.hold:
-            code = await self._hold(operation.payment_id) or code
+        if hold and operation.hold:
+            code = await hold.wait() or code
         elif plan.settle_after:
             await asyncio.sleep(plan.settle_after)
         outcome = {"state": "failed"} if code else {"state": "paid", **voice.settlement(operation)}
         settled = operation.model_copy(update={"at": utc_now(), "code": code, "hold": None, **outcome})
         self.record.operations.append(settled)
+        if hold:
+            await hold.wait()
         await self.call_back(voice.callback(settled, plan), plan)
 
-    async def _hold(self, payment_id: str | None) -> str | None:
-        self._holds.append(hold := _Hold(payment_id))
-        return await hold.released
+    def _hold(self, operation: Operation, plan: Plan) -> _Hold | None:
+        if not (operation.hold or plan.callback_held):
+            return None
+        self._holds.append(hold := _Hold(operation.payment_id))
+        return hold
 
 
 def failure_code(planned: str | None, rail: str) -> str | None:

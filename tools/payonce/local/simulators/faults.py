@@ -56,6 +56,8 @@ class Fault(Order):
             raise ValueError(f"{self.provider} has no {self.behaviour}")
         if self.call and self.call not in behaviour.calls:
             raise ValueError(f"{self.behaviour} cannot strike a {self.call}")
+        if self.call == "token" and (self.payment_id or self.account):
+            raise ValueError("a token belongs to no payment or account")
         for name in ("seconds", "code"):
             if getattr(self, name) is not None and getattr(behaviour, name) is None:
                 raise ValueError(f"{self.behaviour} takes no {name}")

@@ -1,8 +1,6 @@
 """Increase's Real-Time Payments transfers: create, retrieve, list, and signed webhooks."""
 
 import bisect
-import random
-import zlib
 from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Self
@@ -12,6 +10,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationErro
 from pydantic_core import to_json
 from standardwebhooks.webhooks import Webhook
 
+from payonce.local.simulators import increase_wording as wording
 from payonce.local.simulators.behaviours import Plan
 from payonce.local.simulators.courier import Callback
 from payonce.local.simulators.engine import Engine, Reply, failure_code, json_reply, read_object
@@ -21,8 +20,6 @@ from payonce.local.simulators.settings import IncreaseAccount
 from payonce.schemas.base import utc_now
 
 PATH = "/real_time_payments_transfers"
-ACCOUNT_ID = "account_simulated0000000001"
-_PAYEES_BANK = "101050001"
 
 _Text = Annotated[str, Field(min_length=1, max_length=140, pattern=r"^[ -~À-ÿ]*$")]
 
@@ -61,7 +58,7 @@ class _Listing(BaseModel):
 
     cursor: Annotated[int, Field(ge=0)] | None = None
     limit: Annotated[int, Field(ge=1, le=100)] = 100
-    account_id: str = ACCOUNT_ID
+    account_id: str = wording.ACCOUNT_ID
     external_account_id: str | None = None
     idempotency_key: str | None = None
     statuses: str | None = Field(None, alias="status.in")
@@ -72,97 +69,10 @@ class _Listing(BaseModel):
 
     def admits(self, transfer: dict[str, Any]) -> bool:
         return (
-            self.account_id == ACCOUNT_ID
+            self.account_id == wording.ACCOUNT_ID
             and self.external_account_id in (None, transfer["external_account_id"])
             and (self.statuses is None or transfer["status"] in self.statuses.split(","))
         )
-
-
-def _error(status: int, type: str, title: str, detail: str | None = None, **extra: object) -> Reply:
-    return json_reply(status, {"type": type, "status": status, "title": title, "detail": detail, **extra})
-
-
-def _invalid(*faults: tuple[str, str]) -> Reply:
-    errors = [{"field": field, "message": message} for field, message in faults]
-    detail = "; ".join(f"{field}: {message}".removeprefix(": ") for field, message in faults)
-    return _error(400, "invalid_parameters_error", "The parameters are invalid.", detail, errors=errors)
-
-
-def _unacceptable(error: ValidationError) -> Reply:
-    return _invalid(*((".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors()))
-
-
-def _bad_key(reason: str) -> Reply:
-    return _error(401, "invalid_api_key_error", "The API key is invalid.", reason=reason)
-
-
-_NOT_FOUND = _error(404, "object_not_found_error", "No such object exists.")
-_THROTTLED = _error(429, "rate_limited_error", "Too many requests.", retry_after=1)
-_THROTTLED.headers = {"Retry-After": "1"}
-_REFUSALS = {
-    "rate_limit": _THROTTLED,
-    "bad_credentials": _bad_key("deleted_credential"),
-    "refuse": _invalid(("account_number", "This account cannot receive Real-Time Payments.")),
-    "payee_unknown": _error(
-        404, "object_not_found_error", "No such object exists.", "No such External Account."
-    ),
-    "empty_float": _error(
-        409,
-        "invalid_operation_error",
-        "The action cannot be performed on the object in its current state.",
-        "There is an insufficient balance in the account.",
-    ),
-}
-
-
-def new_transfer_id() -> str:
-    return f"real_time_payments_transfer_{random.getrandbits(80):020x}"
-
-
-def _present(transfer: Operation) -> dict[str, Any]:
-    given = transfer.request or {}
-    paid, failed = transfer.state == "paid", transfer.state == "failed"
-    suffix = transfer.id[-20:]
-    saved = given.get("external_account_id")
-    return {
-        "id": transfer.id,
-        "type": "real_time_payments_transfer",
-        "status": "complete" if paid else "rejected" if failed else transfer.hold or "submitted",
-        "created_at": transfer.created_at,
-        "account_id": ACCOUNT_ID,
-        "source_account_number_id": given["source_account_number_id"],
-        "account_number": f"{zlib.crc32(saved.encode()):010}" if saved else transfer.account,
-        "routing_number": given.get("routing_number") or _PAYEES_BANK,
-        "external_account_id": saved,
-        "amount": transfer.amount_minor,
-        "currency": "USD",
-        "creditor_name": given["creditor_name"],
-        "unstructured_remittance_information": given["unstructured_remittance_information"],
-        "idempotency_key": transfer.key,
-        "debtor_name": given.get("debtor_name"),
-        "ultimate_debtor_name": given.get("ultimate_debtor_name"),
-        "ultimate_creditor_name": given.get("ultimate_creditor_name"),
-        "inbound_real_time_payments_request_for_payment_id": None,
-        "pending_transaction_id": "pending_transaction_" + suffix,
-        "transaction_id": "transaction_" + suffix if paid else None,
-        "created_by": {"category": "api_key", "api_key": {"description": "Simulator"}},
-        "approval": None,
-        "cancellation": None,
-        "submission": {"submitted_at": transfer.created_at, "transaction_identification": suffix.upper()},
-        "acknowledgement": {"acknowledged_at": transfer.at} if paid else None,
-        "rejection": {
-            "reject_reason_code": transfer.code,
-            "reject_reason_additional_information": None,
-            "rejected_at": transfer.at,
-        }
-        if failed
-        else None,
-    }
-
-
-def _as_asked(transfer: Operation, plan: Plan) -> dict[str, Any]:
-    lying = plan.instead == "query_processing"
-    return _present(transfer.model_copy(update={"state": "pending"}) if lying else transfer)
 
 
 class Increase:
@@ -179,7 +89,7 @@ class Increase:
         return {}
 
     def false_reply(self, name: str, call: Call) -> Reply:
-        return _error(500, "internal_server_error", "Something went wrong on our side.")
+        return wording.error(500, "internal_server_error", "Something went wrong on our side.")
 
     def callback(self, operation: Operation, plan: Plan) -> Callback | None:
         if not self._webhook_url:
@@ -208,9 +118,13 @@ class Increase:
 
     async def _answer(self, request: web.Request, call: Call, act: Callable[[Plan], Reply]) -> web.Response:
         given = request.headers.get("Authorization")
-        denial = None if given == self._authorization else _bad_key("no_credential" if given else "no_header")
+        denial = (
+            None
+            if given == self._authorization
+            else wording.bad_key("no_credential" if given else "no_header")
+        )
         return await self._engine.answer(
-            request, call, denial, lambda plan: _REFUSALS.get(plan.instead or "") or act(plan)
+            request, call, denial, lambda plan: wording.REFUSALS.get(plan.instead or "") or act(plan)
         )
 
     async def _post(self, request: web.Request) -> web.Response:
@@ -222,23 +136,23 @@ class Increase:
 
     def _create(self, body: dict[str, Any] | None, key: str | None, call: Call, plan: Plan) -> Reply:
         if body is None:
-            return _error(400, "malformed_request_error", "The body is not a JSON object.")
+            return wording.error(400, "malformed_request_error", "The body is not a JSON object.")
         if key is not None and not (0 < len(key) <= 200 and key.isascii()):
-            return _invalid(("Idempotency-Key", "Use 1 to 200 characters."))
+            return wording.invalid(("Idempotency-Key", "Use 1 to 200 characters."))
         if earlier := self._record.latest(key, "transfer"):
             return self._replay(earlier, body)
         try:
             wanted = _NewTransfer.model_validate(body)
         except ValidationError as error:
-            return _unacceptable(error)
+            return wording.unacceptable(error)
         if wanted.source_account_number_id != self._account.source_account_number_id:
-            return _invalid(("source_account_number_id", "No such Account Number."))
+            return wording.invalid(("source_account_number_id", "No such Account Number."))
         hold = "pending_approval" if wanted.require_approval else plan.hold
         code = failure_code(plan.code, "transfer")
         later = hold or plan.settle_after is not None or plan.callback_early
         now = utc_now()
         transfer = Operation(
-            id=new_transfer_id(),
+            id=wording.new_transfer_id(),
             provider="increase",
             kind="payout",
             state="pending" if later else "failed" if code else "paid",
@@ -253,7 +167,7 @@ class Increase:
             hold=hold,
             request=body,
         )
-        reply = json_reply(200, _present(transfer))
+        reply = json_reply(200, wording.present(transfer))
         if later:
             return self._engine.take_on(transfer, plan, reply)
         self._record.operations.append(transfer)
@@ -262,10 +176,10 @@ class Increase:
     def _replay(self, earlier: Operation, body: dict[str, Any]) -> Reply:
         if earlier.request != body:
             title = "The idempotency key was used with other arguments."
-            return _error(409, "idempotency_key_already_used_error", title, resource_id=earlier.id)
+            return wording.error(409, "idempotency_key_already_used_error", title, resource_id=earlier.id)
         if self._engine.switches.replay_shows_first_status:
             earlier = self._record.operations.find(earlier.id)[0]
-        return json_reply(200, _present(earlier), {"Idempotent-Replayed": "true"})
+        return json_reply(200, wording.present(earlier), {"Idempotent-Replayed": "true"})
 
     async def _get(self, request: web.Request) -> web.Response:
         id = request.match_info["id"]
@@ -273,8 +187,8 @@ class Increase:
         def act(plan: Plan) -> Reply:
             transfer = self._record.latest(id, "transfer")
             if transfer is None or transfer.id != id or plan.instead == "query_not_found":
-                return _NOT_FOUND
-            return json_reply(200, _as_asked(transfer, plan))
+                return wording.NOT_FOUND
+            return json_reply(200, wording.as_asked(transfer, plan))
 
         known = self._record.latest(id, "transfer")
         call = Call(
@@ -292,10 +206,10 @@ class Increase:
         try:
             listing = _Listing.model_validate(query)
         except ValidationError as error:
-            return _unacceptable(error)
+            return wording.unacceptable(error)
         if listing.idempotency_key is not None:
             found = self._record.latest(listing.idempotency_key, "transfer")
-            shown = [_as_asked(found, plan)] if found and plan.instead != "query_not_found" else []
+            shown = [wording.as_asked(found, plan)] if found and plan.instead != "query_not_found" else []
             return json_reply(200, {"data": list(filter(listing.admits, shown)), "next_cursor": None})
         first, end = self._span(listing)
         page: list[dict[str, Any]] = []
@@ -304,7 +218,7 @@ class Increase:
             transfer = self._record.operations[self._record.transfer_lines[end]]
             if transfer.state == "pending":
                 transfer = self._record.latest(transfer.id, "transfer") or transfer
-            if listing.admits(presented := _present(transfer)):
+            if listing.admits(presented := wording.present(transfer)):
                 page.append(presented)
         return json_reply(200, {"data": page, "next_cursor": str(end) if end > first else None})
 

@@ -10,7 +10,7 @@ from payonce.local.simulators import daraja_wording
 from payonce.local.simulators.behaviours import ProviderName
 from payonce.local.simulators.daraja_requests import ACCOUNT_REFERENCE, PHONE
 from payonce.local.simulators.engine import Engine
-from payonce.local.simulators.increase import new_transfer_id
+from payonce.local.simulators.increase_wording import new_transfer_id
 from payonce.local.simulators.record import Kind, Operation
 from payonce.local.simulators.settings import Order
 from payonce.schemas.base import utc_now
