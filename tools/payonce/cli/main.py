@@ -27,7 +27,7 @@ app.command()(running.migrate)
 def main() -> None:
     try:
         app(prog_name="payonce")
-    except (Fatal, Outage) as error:
+    except (Fatal, Outage, OSError) as error:
         from payonce.cli.output import note
 
         note("Error: " + " ".join(str(error).split()))
