@@ -34,7 +34,7 @@ def load_queries(package: str, name: str) -> Mapping[str, str]:
 
 
 def to_json(model: BaseModel) -> str:
-    return model.__pydantic_serializer__.to_json(model, by_alias=True).decode()
+    return model.__pydantic_serializer__.to_json(model, by_alias=True, exclude_none=True).decode()
 
 
 def json_array(models: Iterable[BaseModel]) -> str:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from pydantic.alias_generators import to_camel
 
 # One line of text. Postgres cannot store NUL, and no provider takes a control character.
@@ -12,6 +12,7 @@ PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
 Label = Annotated[str, StringConstraints(min_length=1, max_length=140, pattern=PRINTABLE)]
 Description = Annotated[str, StringConstraints(max_length=140, pattern=PRINTABLE)]
 Remark = Annotated[str, StringConstraints(max_length=1000, pattern=r"^[^\x00]*$")]
+Version = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 class Model(BaseModel):

@@ -9,6 +9,8 @@ from payonce.schemas.base import Event, Label, Model, Remark
 from payonce.schemas.ids import Uuid
 from payonce.schemas.money import MAX_AMOUNT_MINOR
 
+Attempt = Annotated[int, Field(ge=1, lt=2**31)]
+
 
 class Outcome(StrEnum):
     NOT_SENT = "not_sent"  # provably never reached the provider; uses up no try
@@ -61,7 +63,7 @@ class Evidence(_Testimony, Finding):
     provider: Label
     source: Source
     # The one attempt that it speaks for. A statement line speaks for the payment, and names none.
-    attempt: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    attempt: Attempt | None = None
     latency_ms: int | None = None
 
 
@@ -81,7 +83,7 @@ class Escalation(_Testimony):
     """Recovery has nothing more to ask about this attempt."""
 
     type: Literal["recovery.escalation"] = "recovery.escalation"
-    attempt: int
+    attempt: Attempt
     reason: Label
 
 

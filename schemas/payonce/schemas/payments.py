@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from payonce.schemas.base import Event, Label, Model, Remark
-from payonce.schemas.evidence import Verdict
+from payonce.schemas.base import Event, Label, Model, Remark, Version
+from payonce.schemas.evidence import Attempt, Verdict
 from payonce.schemas.ids import Uuid
 from payonce.schemas.requests import Terms
 
@@ -51,7 +51,7 @@ class Step(Model):
 
 class Payment(Terms):
     type: Literal["payment.status"] = "payment.status"
-    version: int
+    version: Version
     status: Status
     reason: Label | None = None
     provider: Label
@@ -92,8 +92,8 @@ class Payment(Terms):
 class RecoveryNeeded(Event):
     type: Literal["recovery.needed"] = "recovery.needed"
     payment_id: Uuid
-    version: int
-    attempt: int
+    version: Version
+    attempt: Attempt
     reason: Label
     ask_at: AwareDatetime
 

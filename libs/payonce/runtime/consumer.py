@@ -1,0 +1,231 @@
+"""Feeds a topic to a service, a batch to a transaction. Postgres's offset is the only position."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Generic, TypeVar
+
+import confluent_kafka
+from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
+from prometheus_client import Counter, Gauge
+from pydantic import TypeAdapter, ValidationError
+
+from payonce.runtime.database import Database, execute
+from payonce.runtime.errors import Outage
+from payonce.runtime.kafka import Positions
+from payonce.runtime.outbox import SQL, Change, changing
+from payonce.runtime.process import Process
+from payonce.runtime.publisher import stored_positions
+from payonce.runtime.reader import Batch, Reader
+from payonce.runtime.telemetry import log
+from payonce.schemas.base import utc_now
+from payonce.schemas.dead_letters import DeadLetter, Origin
+from payonce.schemas.masking import mask_numbers
+from payonce.schemas.topics import Topic
+
+T = TypeVar("T")
+
+_CONSUMED = Counter("payonce_consumed_total", "Records handled", ["topic"])
+_DEAD_LETTERS = Counter("payonce_dead_letters_total", "Records refused", ["topic"])
+_LAG = Gauge("payonce_consumer_lag", "Offsets that this copy has still to read", ["topic"])
+_CHECK_EVERY_SECONDS = 2
+# Past this, the copy leaves the group, so that one that can reach Postgres gets its partitions.
+_PATIENCE_SECONDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Record(Generic[T]):
+    event: T
+    message: Message
+    topic: Topic
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(
+            topic=self.topic, partition=self.message.partition() or 0, offset=self.message.offset() or 0
+        )
+
+    def written_at(self, now: datetime) -> datetime:
+        """By the producer's clock, but never in the future."""
+        milliseconds = self.message.timestamp()[1]
+        return (
+            datetime.fromtimestamp(milliseconds / 1000, UTC)
+            if 0 < milliseconds < now.timestamp() * 1000
+            else now
+        )
+
+
+Handler = Callable[[Change, Sequence[Record[T]]], Awaitable[None]]
+
+
+def refuse(change: Change, record: Record[Any], code: str, cause: str) -> None:
+    """Sends a record to `dead-letter`; those behind it go on."""
+    letter = DeadLetter(
+        service=change.service,
+        origin=record.origin,
+        code=code,
+        cause=mask_numbers(cause)[:1000],
+        payment_id=getattr(record.event, "payment_id", None),
+        excerpt=mask_numbers((record.message.value() or b"")[:1000].decode(errors="replace")),
+        at=utc_now(),
+    )
+    change.emit(Topic.DEAD_LETTER, [letter])
+    _DEAD_LETTERS.labels(record.topic).inc()
+    log.warning("refused a record", origin=str(letter.origin), code=code, paymentId=letter.payment_id)
+
+
+def start_consumer(
+    process: Process,
+    database: Database,
+    topic: Topic,
+    events: TypeAdapter[T],
+    handle: Handler[T],
+    *,
+    wanted: Callable[[bytes], bool] = lambda _: True,
+    after_commit: Callable[[], None] = lambda: None,
+) -> None:
+    """`handle` may get the same batch again after an Outage, so it must act only through its Change.
+
+    `wanted` looks at a record's bytes, and saves parsing those that `handle` would ignore anyway.
+    """
+    consumer = _Consumer(process, database, topic, events, handle, wanted, after_commit)
+    process.readiness[topic] = False
+    process.keep_running(topic, consumer.run)
+
+
+class _Moved(Exception):
+    """The stored offset is not where this copy was reading."""
+
+
+@dataclass
+class _Consumer(Generic[T]):
+    process: Process
+    database: Database
+    topic: Topic
+    events: TypeAdapter[T]
+    handle: Handler[T]
+    wanted: Callable[[bytes], bool]
+    after_commit: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self._positions: Positions = {}  # of the partitions that this copy holds
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._positions = {}
+        revoked: list[bool] = []
+        await self._stored([])  # join the group only if there is a database to work with
+
+        def on_assign(client: confluent_kafka.Consumer, partitions: list[TopicPartition]) -> None:
+            numbers = [one.partition for one in partitions]
+            stored = asyncio.run_coroutine_threadsafe(self._stored(numbers), loop).result()
+            for one in partitions:
+                self._positions[one.partition] = stored[one.partition]
+                one.offset = stored[one.partition] or OFFSET_BEGINNING
+            client.incremental_assign(partitions)
+            self.process.readiness[self.topic] = True
+
+        def on_revoke(_: confluent_kafka.Consumer, partitions: list[TopicPartition]) -> None:
+            for one in partitions:
+                self._positions.pop(one.partition, None)
+            revoked.append(True)
+
+        group = f"payonce-{self.process.name}-{self.topic}"
+        async with Reader(self.process.settings.kafka, self.topic, group) as reader:
+            reader.client.subscribe([reader.topic], on_assign=on_assign, on_revoke=on_revoke)
+            checked = time.monotonic()
+            while True:
+                revoked.clear()
+                batch = await reader.take()
+                try:
+                    # A partition that left and came back mid-poll could make the batch start past its offset.
+                    if revoked and batch.reached:
+                        raise _Moved
+                    await self._commit_patiently(batch)
+                except _Moved:
+                    await self._align(reader, everything=True)
+                # A restore under an idle partition meets no compare-and-set, so look for one.
+                if time.monotonic() - checked > _CHECK_EVERY_SECONDS:
+                    await self._align(reader, everything=False)
+                    await reader.thread.call(self._report_lag, reader)
+                    checked = time.monotonic()
+
+    async def _stored(self, partitions: list[int]) -> Positions:
+        async with self.database.connection() as connection:
+            stored = await stored_positions(connection, self.topic)
+            if not stored.keys() >= set(partitions):
+                await execute(connection, SQL["add_partitions"], topic=self.topic, partitions=partitions)
+                stored = await stored_positions(connection, self.topic)
+            return stored
+
+    async def _align(self, reader: Reader, *, everything: bool) -> None:
+        """Seeks to the stored offsets: where they differ, or `everything` after a batch was dropped."""
+        stored = await self._stored(list(self._positions))
+        for partition, position in list(self._positions.items()):
+            if everything or stored[partition] != position:
+                target = TopicPartition(reader.topic, partition, stored[partition] or OFFSET_BEGINNING)
+                await reader.thread.call(reader.client.seek, target)
+                self._positions[partition] = stored[partition]
+
+    def _report_lag(self, reader: Reader) -> None:
+        held = [TopicPartition(reader.topic, *position) for position in self._positions.items()]
+        ends = [reader.client.get_watermark_offsets(one, cached=True)[1] for one in held]
+        _LAG.labels(self.topic).set(
+            sum(max(0, end - one.offset) for end, one in zip(ends, held, strict=True))
+        )
+        if held:
+            reader.client.store_offsets(offsets=held)  # for outside lag monitors; never read back
+
+    async def _commit_patiently(self, batch: Batch) -> None:
+        reached = {
+            partition: offset
+            for partition, offset in batch.reached.items()
+            if offset > self._positions.get(partition, offset)
+        }
+        messages = [
+            one for one in batch.messages if one.partition() in reached and self.wanted(one.value() or b"")
+        ]
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while reached:
+            try:
+                await self._commit(messages, reached)
+            except Outage:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.1)
+            else:
+                self._positions.update(reached)
+                _CONSUMED.labels(self.topic).inc(len(batch.messages))
+                self.after_commit()
+                return
+
+    async def _commit(self, messages: list[Message], reached: Positions) -> None:
+        expected = json.dumps({partition: self._positions[partition] for partition in reached})
+        async with changing(self.database) as change:
+            moved = await execute(
+                change.connection,
+                SQL["advance"],
+                topic=self.topic,
+                expected=expected,
+                reached=json.dumps(reached),
+            )
+            if moved != len(reached):
+                raise _Moved
+            records = []
+            for message in messages:
+                try:
+                    records.append(
+                        Record(self.events.validate_json(message.value() or b""), message, self.topic)
+                    )
+                except ValidationError as error:
+                    refuse(change, Record(None, message, self.topic), "invalid_record", _describe(error))
+            if records:
+                await self.handle(change, records)
+
+
+def _describe(error: ValidationError) -> str:
+    faults = error.errors(include_url=False)[:5]
+    return "; ".join(f"{'.'.join(map(str, fault['loc'])) or 'record'}: {fault['msg']}" for fault in faults)

@@ -1,0 +1,1 @@
+"""What the three APIs share: problem replies, exact JSON, keys, idempotent writes and paging."""

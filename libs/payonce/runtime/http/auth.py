@@ -1,0 +1,52 @@
+"""Who is calling, and whether they are calling too often."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from payonce.runtime.http.problems import Problem
+from payonce.runtime.keys import KeyRing, Role, digest
+
+
+class Doorman:
+    """Admits one role's keys, each up to its rate on this copy, with a second's worth as a burst."""
+
+    def __init__(self, role: Role, ring: KeyRing, requests_per_second: float) -> None:
+        self.ring = ring
+        self._role = role
+        self._interval = 1 / requests_per_second
+        self._paid_until: dict[str, float] = {}
+
+    async def admit(self, key: str | None) -> str:
+        """Returns the key's holder."""
+        key_digest = digest(key or "")
+        holder = await self.ring.holder(key_digest) if key else None
+        if holder is None:
+            detail = f"Send a live {self._role} key as `Authorization: Bearer <key>`."
+            raise Problem(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
+        now = time.monotonic()
+        paid_until = max(now, self._paid_until.get(key_digest, now))
+        if paid_until - now >= 1:
+            detail = f"A key may make {1 / self._interval:g} requests a second. This one did nothing."
+            raise Problem(429, "too_many_requests", detail, headers={"Retry-After": "1"})
+        self._paid_until[key_digest] = paid_until + self._interval
+        return holder
+
+
+def _caller(role: Role) -> Callable[..., Awaitable[str]]:
+    scheme = HTTPBearer(scheme_name=f"{role}Key", auto_error=False)
+
+    async def caller(
+        request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(scheme)]
+    ) -> str:
+        doorman: Doorman = request.app.state.doormen[role]
+        return await doorman.admit(given.credentials if given else None)
+
+    return caller
+
+
+Merchant = Annotated[str, Depends(_caller("merchant"))]
+Operator = Annotated[str, Depends(_caller("operator"))]

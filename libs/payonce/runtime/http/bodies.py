@@ -1,0 +1,101 @@
+"""Request bodies: bounded in size, and with numbers that never pass through a float."""
+
+import json
+from collections.abc import Callable, Coroutine
+from decimal import Decimal
+from typing import Annotated, Any, NoReturn
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import ConfigDict, PlainValidator, WithJsonSchema
+
+from payonce.runtime.http.problems import MEDIA_TYPE, Problem, ProblemBody
+from payonce.schemas.base import Model
+
+MAX_BODY_BYTES = 512 * 1024
+
+
+class Body(Model):
+    """What a client sends. A misspelt field is refused, since ignoring it could change a payment."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+def _exact(value: object) -> Decimal | int | str:
+    if isinstance(value, bool) or not isinstance(value, Decimal | int | str):
+        raise ValueError("the amount must be a number or a string")
+    return value
+
+
+# In major units, for `money.to_minor` once the currency is known.
+Amount = Annotated[
+    Decimal | int | str,
+    PlainValidator(_exact),
+    WithJsonSchema({"type": ["number", "string"], "examples": ["125.50"]}),
+]
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError("an object has the same field twice")
+    return members
+
+
+async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise Problem(413, "body_too_large", f"The body must be at most {limit:,} bytes.")
+    return bytes(body)
+
+
+class _ExactRequest(Request):
+    async def body(self) -> bytes:
+        if not hasattr(self, "_body"):
+            self._body = await read_body(self)
+        return self._body
+
+    async def json(self) -> Any:
+        if not hasattr(self, "_json"):
+            body = await self.body()
+            try:
+                self._json = json.loads(
+                    body, parse_float=Decimal, parse_constant=_refuse_constant, object_pairs_hook=_object
+                )
+            except RecursionError:
+                raise Problem(400, "invalid_json", "The body is nested too deeply.") from None
+            except ArithmeticError:
+                raise Problem(400, "invalid_json", "The body has a number that is out of range.") from None
+            except ValueError as error:
+                raise Problem(400, "invalid_json", f"The body is not valid JSON: {error}") from None
+        return self._json
+
+
+class _ExactRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_exactly(request: Request) -> Response:
+            if self.body_field and "json" not in request.headers.get("content-type", "json"):
+                raise Problem(
+                    415, "unsupported_media_type", "Send JSON, with Content-Type: application/json."
+                )
+            return await handle(_ExactRequest(request.scope, request.receive))
+
+        return handle_exactly
+
+
+def api_router(tag: str, prefix: str = "/api") -> APIRouter:
+    problem = {
+        "description": "A problem",
+        "content": {MEDIA_TYPE: {"schema": ProblemBody.model_json_schema()}},
+    }
+    return APIRouter(
+        prefix=prefix, tags=[tag], route_class=_ExactRoute, responses={"4XX": problem, "503": problem}
+    )

@@ -1,0 +1,56 @@
+"""Cursor paging. A cursor is the sort key of the last item shown, so a page costs the same at any depth."""
+
+import base64
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import Depends, Query
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from payonce.runtime.http.problems import Problem
+from payonce.schemas.base import Model
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+MAX_PAGE_SIZE = 1000
+
+
+class Page(Model, Generic[T]):
+    items: list[T]
+    next_cursor: str | None
+
+
+@dataclass(frozen=True)
+class PageRequest:
+    limit: int = 100
+    cursor: str | None = None
+
+    def after(self, sort_key: TypeAdapter[K]) -> K | None:
+        if not self.cursor:
+            return None
+        try:
+            return sort_key.validate_json(base64.urlsafe_b64decode(self.cursor))
+        except ValueError:
+            raise Problem(
+                422, "invalid_field", "Send a nextCursor as it was given.", field="cursor"
+            ) from None
+
+    def page(self, rows: Sequence[T], sort_key: Callable[[T], object]) -> Page[T]:
+        """Fetch `limit + 1` rows: the extra one says that there is another page."""
+        items = list(rows[: self.limit])
+        more = len(rows) > self.limit
+        cursor = base64.urlsafe_b64encode(to_json(sort_key(items[-1]))).decode() if more else None
+        return Page(items=items, next_cursor=cursor)
+
+
+async def _page_request(
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)] = 100,
+    cursor: Annotated[str | None, Query(max_length=500)] = None,
+) -> PageRequest:
+    return PageRequest(limit, cursor)
+
+
+Paging = Annotated[PageRequest, Depends(_page_request)]

@@ -1,0 +1,96 @@
+"""Errors as RFC 9457 replies, each with a stable `code`."""
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import ConfigDict
+from starlette.exceptions import HTTPException
+
+from payonce.runtime.errors import Outage
+from payonce.runtime.telemetry import log
+from payonce.schemas.base import Model
+
+MEDIA_TYPE = "application/problem+json"
+_MOST_FAULTS = 100
+
+
+class ProblemBody(Model):
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+    field: str | None = None
+
+
+class Problem(HTTPException):
+    """Raise it to answer with it. `members` are added to the body as they are, so write them in camelCase."""
+
+    def __init__(
+        self, status: int, code: str, detail: str, *, headers: Mapping[str, str] | None = None, **members: Any
+    ) -> None:
+        super().__init__(status, detail, headers)
+        self.code = code
+        self.members = members
+
+    def body(self) -> str:
+        status = HTTPStatus(self.status_code)
+        fixed = {"type": "about:blank", "title": status.phrase, "status": status.value}
+        return json.dumps(fixed | {"code": self.code, "detail": self.detail} | self.members)
+
+    def response(self) -> Response:
+        return Response(self.body(), self.status_code, self.headers, MEDIA_TYPE)
+
+
+def invalid(faults: list[dict[str, Any]]) -> Problem:
+    """A 422 that leads with the first fault and lists the rest. Each has `code`, `field` and `detail`."""
+    first = dict(faults[0])
+    code, detail = first.pop("code"), first.pop("detail")
+    return Problem(422, code, f"{first['field']}: {detail}", **first, errors=faults[:_MOST_FAULTS])
+
+
+def _fault(error: Mapping[str, Any], body: object) -> dict[str, Any]:
+    """Names the field as the client wrote it, and the payment that it belongs to."""
+    fault = {"code": "invalid_field", "field": "", "detail": error["msg"].removeprefix("Value error, ")}
+    for part in error["loc"][1:]:
+        fault["field"] += f"[{part}]" if isinstance(part, int) else f".{part}"
+        if isinstance(body, dict):
+            if isinstance(body.get("paymentId"), str):
+                fault["paymentId"] = body["paymentId"][:64]
+            body = body.get(part)
+        elif isinstance(body, list) and isinstance(part, int):
+            body = body[part]
+    return fault | {"field": fault["field"].lstrip(".")[:200] or error["loc"][0]}
+
+
+def answer_with_problems(app: FastAPI) -> None:
+    @app.exception_handler(HTTPException)
+    async def _refused(_: Request, error: HTTPException) -> Response:
+        if not isinstance(error, Problem):
+            code = HTTPStatus(error.status_code).name.lower()
+            error = Problem(error.status_code, code, error.detail, headers=error.headers)
+        return error.response()
+
+    @app.exception_handler(RequestValidationError)
+    async def _invalid(_: Request, error: RequestValidationError) -> Response:
+        return invalid([_fault(one, error.body) for one in error.errors()[:_MOST_FAULTS]]).response()
+
+    @app.exception_handler(Outage)
+    async def _unavailable(_: Request, outage: Outage) -> Response:
+        log.warning("answered 503", cause=str(outage))
+        detail = (
+            "A store or service is away. This request may or may not have taken effect: "
+            "send it again unchanged, with the same ids and Idempotency-Key."
+        )
+        return Problem(503, "unavailable", detail, headers={"Retry-After": "2"}).response()
+
+    @app.exception_handler(Exception)
+    async def _bug(_: Request, __: Exception) -> Response:
+        detail = "Something went wrong on our side. Send the request again unchanged, with the same ids."
+        return Problem(500, "internal_error", detail).response()

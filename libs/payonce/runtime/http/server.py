@@ -1,0 +1,83 @@
+"""Each process's HTTP server: its API if it has one, and always its health and metrics."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import APIRouter, FastAPI, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from payonce.runtime.database import Database
+from payonce.runtime.errors import Fatal
+from payonce.runtime.http.auth import Doorman
+from payonce.runtime.http.problems import answer_with_problems
+from payonce.runtime.keys import KeyRing, Role
+from payonce.runtime.process import Process
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the Process owns them
+
+
+def serve_http(
+    process: Process, database: Database, routers: Sequence[APIRouter] = (), roles: Sequence[Role] = ()
+) -> FastAPI:
+    """Serves `routers` to holders of the roles' keys. The app can be added to until the next await."""
+    settings = process.settings
+    # The interactive pages would load scripts from outside; /openapi.json needs none.
+    app = FastAPI(title=f"Payonce {process.name}", version=version("payonce"), docs_url=None, redoc_url=None)
+    app.state.database = database
+    app.state.doormen = {
+        role: Doorman(role, KeyRing(process, database, role), settings.requests_per_key_per_second)
+        for role in roles
+    }
+    answer_with_problems(app)
+    for router in (_health(process), *routers):
+        app.include_router(router)
+
+    async def serve() -> None:
+        config = uvicorn.Config(
+            app,
+            host=settings.host,
+            port=settings.port,
+            log_config=None,
+            access_log=False,  # a callback's path is a secret
+            lifespan="off",
+            server_header=False,
+            timeout_keep_alive=75,  # longer than a load balancer's, so that it closes first
+            timeout_graceful_shutdown=15,
+        )
+        server = _Server(config)
+        stop = asyncio.create_task(process.stopping.wait())
+        stop.add_done_callback(lambda _: setattr(server, "should_exit", True))
+        try:
+            await server.serve()
+        except SystemExit:
+            raise Fatal(f"Cannot listen on {settings.host}:{settings.port}. Set PAYONCE_PORT.") from None
+
+    process.keep_running("http", serve, finish=True)
+    return app
+
+
+def _health(process: Process) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+
+    @router.get("/healthz")
+    async def alive() -> Response:
+        return JSONResponse({"status": "ok"})
+
+    @router.get("/readyz")
+    async def ready() -> Response:
+        checks = process.readiness | {"running": not process.stopping.is_set()}
+        return JSONResponse(checks, 200 if all(checks.values()) else 503)
+
+    @router.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+    return router

@@ -1,0 +1,53 @@
+"""What every Kafka client shares: names, settings, and a thread to block on."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+from confluent_kafka import KafkaException
+
+from payonce.runtime.errors import Outage
+from payonce.runtime.settings import KafkaSettings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+TIMEOUT_SECONDS = 10
+
+# The next offset to read, by partition.
+Positions = dict[int, int]
+
+
+def client_config(kafka: KafkaSettings, required: dict[str, Any], **tuning: Any) -> dict[str, Any]:
+    """The user's settings override our tuning, and never what safety requires."""
+    defaults = {
+        "logger": logging.getLogger("kafka"),
+        "socket.nagle.disable": True,
+        "reconnect.backoff.max.ms": 1000,
+        "socket.connection.setup.timeout.ms": 5000,
+        "retry.backoff.ms": 10,
+        "enable.metrics.push": False,
+        **{name.replace("_", "."): value for name, value in tuning.items()},
+    }
+    return defaults | kafka.client_config() | required
+
+
+class ClientThread:
+    """Runs a blocking client's calls one at a time, and turns its errors into `Outage`."""
+
+    def __init__(self) -> None:
+        self._executor = ThreadPoolExecutor(1, "kafka")
+
+    async def call(self, function: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+        try:
+            return await asyncio.wrap_future(self._executor.submit(function, *arguments, **named))
+        except KafkaException as error:
+            raise Outage(f"Kafka: {error}") from error
+
+    async def close(self, last: Callable[[], object]) -> None:
+        """Runs `last` after any call in progress. Waits a moment for it, but not for a dead broker."""
+        closing = asyncio.wrap_future(self._executor.submit(last))
+        self._executor.shutdown(wait=False)
+        await asyncio.wait([closing], timeout=2)

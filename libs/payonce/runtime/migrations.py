@@ -1,0 +1,130 @@
+"""Creates or upgrades roles, schemas and topics."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from urllib.parse import urlencode
+
+import psycopg
+import yoyo
+from confluent_kafka import KafkaException
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+from pydantic import Field, SecretStr
+
+from payonce.runtime.admin import Admin, topic_plan
+from payonce.runtime.database import FROZEN_AFTER_SECONDS
+from payonce.runtime.errors import Fatal
+from payonce.runtime.keys import SCHEMA_OF
+from payonce.runtime.settings import EnvironmentSettings, Settings, load
+
+SERVICES = ("ingest", "processor", "recovery", "ledger")
+ALL = ("providers", *SERVICES)
+
+# An administrator may have made the roles already, for an owner who may not.
+_ROLE = """do $$
+begin
+    if not exists (select from pg_roles where rolname = 'payonce_{0}') then
+        create role payonce_{0} login;
+        alter role payonce_{0} set idle_in_transaction_session_timeout = '{1}s';
+    end if;
+    if not pg_has_role('payonce_{0}', 'set') then
+        grant payonce_{0} to current_user;
+    end if;
+exception when duplicate_object or unique_violation then null;
+end $$;"""
+_ROLES = "\n".join(_ROLE.format(service, FROZEN_AFTER_SECONDS) for service in SERVICES)
+
+
+class RolePasswords(EnvironmentSettings):
+    role_passwords: dict[str, SecretStr] = Field(default_factory=dict)
+
+
+def _folders(schema: str) -> list[Path]:
+    shared = Path(__file__).with_name("sql") / "migrations"
+    folders = [shared / "common"] if schema in SERVICES else []
+    folders += [shared / "keys"] if schema in SCHEMA_OF.values() else []
+    return [*folders, Path(str(files(f"payonce.{schema}"))) / "migrations"]
+
+
+def _files(schema: str) -> list[Path]:
+    return [file for folder in _folders(schema) for file in sorted(folder.glob("*.sql"))]
+
+
+def _with_providers(schemas: Sequence[str]) -> list[str]:
+    if unknown := set(schemas) - set(ALL):
+        raise Fatal(f"There is no service called {min(unknown)}. Choose from {', '.join(SERVICES)}.")
+    wanted = {*schemas, "providers"} if {"processor", "recovery"} & set(schemas) else set(schemas)
+    return [schema for schema in ALL if schema in wanted]
+
+
+@contextmanager
+def _as_owner(settings: Settings) -> Iterator[psycopg.Connection]:
+    try:
+        with psycopg.connect(settings.database_url.get_secret_value(), autocommit=True) as connection:
+            yield connection
+    except (psycopg.OperationalError, psycopg.errors.InsufficientPrivilege) as error:
+        raise Fatal(f"PAYONCE_DATABASE_URL must reach the database as its owner: {error}") from None
+    except KafkaException as error:
+        raise Fatal(f"Check the PAYONCE_KAFKA__ settings and this user's rights: {error}") from None
+
+
+def migrate(
+    settings: Settings, schemas: Sequence[str] = ALL, passwords: Mapping[str, str] | None = None
+) -> None:
+    """Safe to repeat, and to run from several places at once."""
+    if passwords is None:
+        passwords = {
+            name: given.get_secret_value() for name, given in load(RolePasswords).role_passwords.items()
+        }
+    parameters = conninfo_to_dict(settings.database_url.get_secret_value())
+    with _as_owner(settings) as connection:
+        connection.execute("select pg_advisory_lock(hashtext('payonce migrate'))")
+        connection.execute(_ROLES)
+        for service, password in passwords.items():
+            role = f"payonce_{service}"
+            # Hashed here, so that the server's log never sees it.
+            hashed = connection.pgconn.encrypt_password(password.encode(), role.encode()).decode()
+            connection.execute(sql.SQL("alter role {} password {}").format(sql.Identifier(role), hashed))
+        for schema in _with_providers(schemas):
+            connection.execute(f"create schema if not exists {schema}")
+            url = "postgresql+psycopg://?" + urlencode({**parameters, "schema": schema})
+            with yoyo.get_backend(url) as backend:
+                # yoyo's lock is a row that outlives a killed process. Ours is held, so any row is stale.
+                backend.break_lock()
+                with backend.lock():
+                    backend.apply_migrations(
+                        backend.to_apply(yoyo.read_migrations(*map(str, _folders(schema))))
+                    )
+        Admin(settings.kafka).create_topics()
+
+
+def pending(settings: Settings, schemas: Sequence[str] = ALL) -> list[str]:
+    """What `migrate` would do. Changes nothing."""
+    missing = []
+    with _as_owner(settings) as connection:
+        for schema in _with_providers(schemas):
+            try:
+                applied = {
+                    row[0] for row in connection.execute(f"select migration_id from {schema}._yoyo_migration")
+                }
+            except psycopg.errors.UndefinedTable:
+                applied = set()
+            missing += [f"{schema}: {file.stem}" for file in _files(schema) if file.stem not in applied]
+        return missing + [f"topic: {topic.topic}" for topic in Admin(settings.kafka).missing_topics()]
+
+
+def script(settings: Settings, schemas: Sequence[str] = ALL) -> str:
+    """All the SQL, which can run again, with the commands that create the topics in a closing comment."""
+    parts = [_ROLES]
+    for schema in _with_providers(schemas):
+        parts.append(f"create schema if not exists {schema};\nset search_path = {schema};")
+        parts += [file.read_text() for file in _files(schema)]
+    for topic in topic_plan(settings.kafka, brokers=3):
+        options = " ".join(f"--config {name}={value}" for name, value in (topic.config or {}).items())
+        parts.append(
+            f"-- kafka-topics.sh --create --topic {topic.topic} --partitions {topic.num_partitions} "
+            f"--replication-factor {topic.replication_factor} {options}"
+        )
+    return "\n".join(parts) + "\n"

@@ -1,0 +1,128 @@
+"""One running process: its loops, its readiness and its orderly stop."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import NoReturn, Self, TypeVar
+
+import uvloop
+from prometheus_client import Counter
+
+from payonce.runtime.errors import Fatal, Outage
+from payonce.runtime.settings import Settings, load
+from payonce.runtime.telemetry import configure_logs, log
+
+T = TypeVar("T")
+Work = Callable[[], Awaitable[object]]
+
+_OUTAGES = Counter("payonce_outages_total", "Times that a loop had to wait for a store", ["loop"])
+_LONGEST_BACKOFF_SECONDS = 1.0
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    """Returns when the event is set or the time is up, whichever is first."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+class Process:
+    """Leaving its `async with` block stops the loops, then closes what was entered."""
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name = name
+        self.settings = settings
+        self.stopping = asyncio.Event()
+        self.readiness: dict[str, bool] = {}
+        self._resources = AsyncExitStack()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._finishing: list[asyncio.Task[None]] = []
+        self._crash: BaseException | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stopping.set()
+        # The other loops go on meanwhile, because a claim still needs the publisher.
+        if self._finishing:
+            await asyncio.wait(self._finishing, timeout=self.settings.lease_seconds + 5)
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=5)
+        await self._resources.aclose()
+        if self._crash:
+            raise self._crash
+
+    async def enter(self, resource: AbstractAsyncContextManager[T]) -> T:
+        """Opens something for as long as the process runs."""
+        return await self._resources.enter_async_context(resource)
+
+    def keep_running(self, name: str, work: Work, *, pause: float = 0, finish: bool = False) -> None:
+        """Calls `work` again and again, `pause` seconds apart, waiting out every Outage.
+
+        A stop cancels it, or with `finish` waits for it to return. Any other error stops the process.
+        """
+        task = asyncio.create_task(self._repeat(name, work, pause, finish), name=name)
+        task.add_done_callback(self._stop_if_crashed)
+        self._tasks.append(task)
+        if finish:
+            self._finishing.append(task)
+
+    async def _repeat(self, name: str, work: Work, pause: float, finish: bool) -> None:
+        backoff, last_outage = 0.0, 0.0
+        while not (finish and self.stopping.is_set()):
+            try:
+                await work()
+            except Outage as outage:
+                _OUTAGES.labels(name).inc()
+                again = time.monotonic() - last_outage < 5 * _LONGEST_BACKOFF_SECONDS
+                backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS) if again else 0.05
+                last_outage = time.monotonic()
+                if not again:
+                    log.warning("waiting out an outage", loop=name, cause=str(outage))
+                await asyncio.sleep(backoff)
+            else:
+                await asyncio.sleep(pause)
+
+    def _stop_if_crashed(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and task.exception():
+            self._crash = self._crash or task.exception()
+            self.stopping.set()
+
+
+def run(name: str, serve: Callable[[Process], Awaitable[None]]) -> NoReturn:
+    """Has `serve` set the process up, then runs it until SIGINT, SIGTERM or a crash."""
+    settings = load(Settings)
+    configure_logs(name, settings.log_level)
+
+    async def main() -> int:
+        async with Process(name, settings) as process:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, process.stopping.set)
+            await serve(process)
+            # A batch is thousands of short-lived objects; by default each 700 would start a collection.
+            gc.freeze()
+            gc.set_threshold(50_000)
+            log.info("started")
+            await process.stopping.wait()
+        log.info("stopped")
+        return 0
+
+    code = 1
+    try:
+        code = asyncio.Runner(loop_factory=uvloop.new_event_loop).run(main())
+    except Fatal as error:
+        log.error("cannot go on", cause=str(error))
+    except Exception:
+        log.exception("crashed")
+    sys.stdout.flush()
+    # A normal exit joins every thread, and a Kafka client's may be waiting for a broker that is gone.
+    os._exit(code)

@@ -1,0 +1,156 @@
+"""Writes to Kafka, and returns only once Kafka has what was written."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException
+
+from payonce.runtime.database import to_json
+from payonce.runtime.errors import Outage
+from payonce.runtime.kafka import TIMEOUT_SECONDS, ClientThread, Positions, client_config
+from payonce.runtime.settings import KafkaSettings
+from payonce.schemas.base import Event
+
+
+class Outgoing(NamedTuple):
+    topic: str  # without the prefix
+    key: str | bytes
+    value: str | bytes
+
+    @classmethod
+    def of(cls, topic: str, event: Event) -> Self:
+        return cls(topic, event.key, to_json(event))
+
+
+class Producer:
+    """Idempotent; with a transactional id, each `write` is also one Kafka transaction.
+
+    After an Outage the records may or may not have landed. Every reader takes a repeat, so send them again.
+    """
+
+    def __init__(self, kafka: KafkaSettings, transactional_id: str | None = None) -> None:
+        self._prefix = kafka.prefix
+        self._transactional = transactional_id is not None
+        required: dict[str, object] = {
+            "acks": "all",
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",  # where Java's and Faust's producers put the same key
+            "message.timeout.ms": TIMEOUT_SECONDS * 1000,
+        }
+        if transactional_id:
+            required["transactional.id"] = kafka.prefix + transactional_id
+            # A copy that freezes mid-transaction holds up every reader for this long.
+            required["transaction.timeout.ms"] = TIMEOUT_SECONDS * 1000
+        # Each write ends in a flush, so lingering only keeps a write's records in one request.
+        self._config = client_config(kafka, required, linger_ms=100, compression_type="lz4")
+        self._thread = ClientThread()
+        self._client: confluent_kafka.Producer | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._thread.close(self._discard)
+
+    async def connect(self) -> None:
+        """Fences any earlier producer with this transactional id, and settles its open transaction."""
+        await self._thread.call(self._connected)
+
+    async def write(self, records: Sequence[Outgoing], *, track: str | None = None) -> Positions:
+        """Returns the positions reached on the topic `track`."""
+        return await self._thread.call(self._write, records, track)
+
+    def _connected(self) -> confluent_kafka.Producer:
+        if self._client is None:
+            client = confluent_kafka.Producer(self._config)
+            # An unknown topic would otherwise wait for the client's next one-second scan.
+            client.list_topics(timeout=TIMEOUT_SECONDS / 2)
+            if self._transactional:
+                client.init_transactions(TIMEOUT_SECONDS / 2)
+            self._client = client
+        return self._client
+
+    def _write(self, records: Sequence[Outgoing], track: str | None) -> Positions:
+        reached: Positions = {}
+        failures: list[KafkaError] = []
+
+        def delivered(error: KafkaError | None, message: confluent_kafka.Message) -> None:
+            if error:
+                failures.append(error)
+            elif track:
+                reached[message.partition() or 0] = (message.offset() or 0) + 1
+
+        client = self._connected()
+        try:
+            if self._transactional:
+                client.begin_transaction()
+            for topic, key, value in records:
+                # A transaction with a failed record cannot commit, so it needs no report of its own.
+                if topic == track or not self._transactional:
+                    client.produce(self._prefix + topic, value, key, on_delivery=delivered)
+                else:
+                    client.produce(self._prefix + topic, value, key)
+            if client.flush(TIMEOUT_SECONDS):
+                failures.append(KafkaError(KafkaError._MSG_TIMED_OUT))
+            if failures:
+                raise KafkaException(failures[0])
+            if self._transactional:
+                client.commit_transaction()
+        except KafkaException:
+            # One remedy for every error: the next client's init_transactions finishes or aborts this one's.
+            self._discard()
+            raise
+        return reached
+
+    def _discard(self) -> None:
+        if self._client is not None:
+            self._client.purge(blocking=False)
+            self._client = None
+
+
+class SharedWriter:
+    """Lets many callers share each write of one producer. Run `write_waiting` in a loop."""
+
+    MOST_WAITING = 20_000  # records; bounds memory while Kafka is away
+
+    def __init__(self, producer: Producer) -> None:
+        self._producer = producer
+        self._waiting: dict[asyncio.Future[None], Sequence[Outgoing]] = {}
+        self._count = 0
+        self._wake = asyncio.Event()
+
+    async def write(self, records: Sequence[Outgoing]) -> None:
+        """Returns once Kafka has all of `records`, which are never split between two writes."""
+        if self._count + len(records) > self.MOST_WAITING:
+            raise Outage("Too many records are waiting for Kafka")
+        written: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting[written] = records
+        self._count += len(records)
+        self._wake.set()
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                await written
+        except TimeoutError:
+            raise Outage("Kafka did not acknowledge in time") from None
+        finally:
+            self._waiting.pop(written, None)
+            self._count -= len(records)
+
+    async def write_waiting(self) -> None:
+        await self._wake.wait()
+        self._wake.clear()
+        taken, self._waiting = self._waiting, {}
+        outage = None
+        try:
+            await self._producer.write([record for records in taken.values() for record in records])
+        except Outage as error:
+            outage = error
+        for written in taken:
+            if written.done():
+                continue
+            if outage:
+                written.set_exception(Outage(str(outage)))
+            else:
+                written.set_result(None)

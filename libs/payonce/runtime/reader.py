@@ -1,0 +1,100 @@
+"""Reads committed records from one topic, in batches."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Self
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from payonce.runtime.errors import Fatal
+from payonce.runtime.kafka import ClientThread, Positions, client_config
+from payonce.runtime.settings import KafkaSettings
+
+BATCH_SIZE = 1000
+
+
+@dataclass(frozen=True)
+class Batch:
+    messages: list[Message]
+    reached: Positions  # also moves past transaction markers and aborted records
+
+
+class Reader:
+    def __init__(self, kafka: KafkaSettings, topic: str, group: str) -> None:
+        self.topic = kafka.prefix + topic
+        self.thread = ClientThread()
+        required = {
+            "group.id": kafka.prefix + group,
+            "isolation.level": "read_committed",
+            "enable.partition.eof": True,
+            "auto.offset.reset": "error",  # never step over what retention has dropped
+            "enable.auto.offset.store": False,
+        }
+        self.client = Consumer(
+            client_config(
+                kafka,
+                required,
+                # How soon a dead copy's partitions move. The client's own thread sends the heartbeats.
+                session_timeout_ms=6000,
+                heartbeat_interval_ms=1000,
+                partition_assignment_strategy="cooperative-sticky",
+                auto_commit_interval_ms=1000,
+                # Bounds memory behind a backlog. Fetches are compressed, and grow tenfold when unpacked.
+                queued_min_messages=2 * BATCH_SIZE,
+                max_partition_fetch_bytes=128 * 1024,
+                fetch_queue_backoff_ms=10,
+                fetch_error_backoff_ms=100,
+                socket_timeout_ms=10_000,
+            )
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.thread.close(self.client.close)
+
+    async def take(self, wait_seconds: float = 0.5) -> Batch:
+        """Waits for one record, then takes whatever else is there, up to the batch size."""
+        return await self.thread.call(self._take, wait_seconds)
+
+    def _take(self, wait_seconds: float) -> Batch:
+        batch = Batch([], {})
+        first = self.client.poll(wait_seconds)
+        for message in [] if first is None else [first, *self.client.consume(BATCH_SIZE - 1, 0)]:
+            error, partition, offset = message.error(), message.partition() or 0, message.offset() or 0
+            if error is None:
+                batch.messages.append(message)
+                batch.reached[partition] = offset + 1
+            elif error.code() == KafkaError._PARTITION_EOF:
+                batch.reached[partition] = offset
+            elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+                raise Fatal(
+                    f"Partition {partition} of {self.topic} no longer holds the records that the database "
+                    "needs next: retention dropped them, or the topic was made again. "
+                    "Restore a newer copy of the database (docs/restores.md)."
+                )
+            else:
+                raise KafkaException(error)
+        return batch
+
+
+async def replay(
+    kafka: KafkaSettings, topic: str, start: Positions, end: Positions
+) -> AsyncGenerator[Batch, None]:
+    """Everything from `start` (by default 0) up to `end`, without joining or moving any group.
+
+    Yields an empty batch when nothing has come for a moment, so that the caller can give up or show life.
+    """
+    unread = {partition for partition in end if start.get(partition, 0) < end[partition]}
+    if not unread:
+        return
+    async with Reader(kafka, topic, "payonce-replay") as reader:
+        assigned = [TopicPartition(reader.topic, partition, start.get(partition, 0)) for partition in unread]
+        await reader.thread.call(reader.client.assign, assigned)
+        while unread:
+            batch = await reader.take()
+            reached = {partition: min(offset, end[partition]) for partition, offset in batch.reached.items()}
+            unread -= {partition for partition, offset in reached.items() if offset == end[partition]}
+            wanted = [one for one in batch.messages if (one.offset() or 0) < end[one.partition() or 0]]
+            yield Batch(wanted, reached)

@@ -1,0 +1,39 @@
+-- name: add_to_outbox
+with added as (insert into outbox (events) values (%(events)s) returning id)
+select id, pg_notify(current_schema(), '') from added
+
+-- name: read_outbox
+-- In id order: a transaction that saw another's rows took its own id later.
+select id, events from outbox order by id limit %(limit)s
+
+-- name: mark_published
+-- By id and not by cursor, since a lower id may commit later.
+with deleted as (delete from outbox where id = any(%(ids)s::bigint[]))
+insert into offsets (topic, partition, next_offset)
+select %(topic)s, key::int, value::bigint from json_each_text(%(reached)s::json)
+on conflict (topic, partition) do update set next_offset = greatest(offsets.next_offset, excluded.next_offset)
+
+-- name: try_lead
+select pg_try_advisory_lock(hashtext(current_schema()), 1)
+
+-- name: open
+select pg_advisory_lock(hashtext(current_schema()), 2)
+
+-- name: remember_deployment
+insert into deployment (cluster_id, prefix) values (%(cluster_id)s, %(prefix)s) on conflict do nothing
+
+-- name: deployment
+select cluster_id, prefix from deployment
+
+-- name: positions
+select partition, next_offset from offsets where topic = %(topic)s
+
+-- name: add_partitions
+insert into offsets (topic, partition, next_offset)
+select %(topic)s, unnest(%(partitions)s::int[]), 0
+on conflict do nothing
+
+-- name: advance
+-- Compare-and-set: changes fewer rows than asked if another copy, or a restore, has moved one.
+update offsets set next_offset = (%(reached)s::json ->> partition::text)::bigint
+where topic = %(topic)s and next_offset = (%(expected)s::json ->> partition::text)::bigint

@@ -1,0 +1,37 @@
+"""Structured logs, one JSON object a line, with no whole account or phone number in them."""
+
+import logging
+import sys
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
+
+from payonce.schemas.masking import mask_numbers
+
+log: FilteringBoundLogger = structlog.get_logger()
+
+
+def _mask(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
+    return {name: mask_numbers(value) if isinstance(value, str) else value for name, value in entry.items()}
+
+
+def configure_logs(process: str, level: str) -> None:
+    processors: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+        _mask,
+    ]
+    render = structlog.processors.JSONRenderer()
+    structlog.contextvars.bind_contextvars(process=process)
+    structlog.configure(
+        processors=[*processors, render],
+        wrapper_class=structlog.make_filtering_bound_logger(level.lower()),
+        logger_factory=structlog.WriteLoggerFactory(sys.stdout),
+        cache_logger_on_first_use=True,
+    )
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=processors))
+    # Libraries stay at warnings whatever the level: below it they log URLs, and a callback's is a secret.
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
