@@ -1,0 +1,26 @@
+"""CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+MEDIA_TYPE = "text/csv; charset=utf-8"
+# Put first in a file. Without it, Excel reads UTF-8 as the local code page.
+BYTE_ORDER_MARK = "\ufeff"
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Text stays text and never becomes a formula, so pass amounts as Decimal or int."""
+    out = io.StringIO()
+    # Text is always quoted: where the separator is a semicolon, one inside it would start a new cell.
+    csv.writer(out, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
+    return out.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).isoformat().replace("+00:00", "Z")
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value
+    return value

@@ -1,0 +1,158 @@
+"""`ledger-result`: each wallet, each journal, and each payment that was judged and booked nothing."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AwareDatetime, Field
+
+from payonce.schemas.base import Description, Event, Label, Model, Version
+from payonce.schemas.ids import Slug, Uuid
+from payonce.schemas.money import AmountMinor, Currency
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class WalletKey(NamedTuple):
+    merchant_id: str
+    wallet_id: str
+    currency: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+class Accounts(Model):
+    """Minor units for each of a wallet's accounts. Credits are positive, and the nine add up to zero."""
+
+    available: int = 0
+    pending: int = 0  # on its way out
+    held: int = 0  # frozen by an operator
+    reserved: int = 0  # a standing minimum
+    owed: int = 0  # by the merchant, so a debit
+    # Where the money came from, and where it went.
+    providers: int = 0
+    deposits: int = 0
+    adjustments: int = 0
+    fees: int = 0
+
+    @property
+    def posted(self) -> int:
+        return self.available + self.pending + self.held + self.reserved
+
+
+class JournalKind(StrEnum):
+    SET_ASIDE = "set_aside"
+    RELEASED = "released"
+    PAID = "paid"
+    COLLECTED = "collected"
+    REVERSED = "reversed"
+    DEPOSIT = "deposit"
+    ADJUSTMENT = "adjustment"
+    FEE = "fee"
+    HOLD = "hold"
+    HOLD_RELEASED = "hold_released"
+    RESERVE = "reserve"
+    RESERVE_RELEASED = "reserve_released"
+
+
+class Standing(StrEnum):
+    """What the ledger holds for one payment."""
+
+    NOTHING = "nothing"
+    SET_ASIDE = "set_aside"
+    POSTED = "posted"
+
+
+class _OfWallet(Event):
+    merchant_id: Slug
+    wallet_id: Slug
+    currency: Currency
+    at: AwareDatetime
+
+    @property
+    def wallet(self) -> WalletKey:
+        return WalletKey(self.merchant_id, self.wallet_id, self.currency)
+
+
+class WalletOpened(_OfWallet):
+    type: Literal["ledger.wallet"] = "ledger.wallet"
+
+    @property
+    def key(self) -> str:
+        return str(self.wallet)
+
+
+class Journal(_OfWallet):
+    """One balanced movement within one wallet's accounts."""
+
+    type: Literal["ledger.journal"] = "ledger.journal"
+    sequence: Annotated[int, Field(ge=1)]  # within the wallet, without gaps
+    kind: JournalKind
+    amount_minor: AmountMinor
+    entries: Accounts
+    balances: Accounts  # after it
+    description: Description = ""
+    # Its cause: one version of a payment, or else an operator's write. A fee may name a payment too.
+    payment_id: Uuid | None = None
+    payment_version: Version | None = None
+    standing: Standing | None = None  # of the payment, after it
+    journal_id: Uuid | None = None
+    actor: Label | None = None
+    releases: Uuid | None = None  # the journal of a hold or reserve
+    receipt: Label | None = None
+    hash: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+    @property
+    def key(self) -> str:
+        return self.payment_id or str(self.wallet)
+
+
+class _Unbooked(_OfWallet):
+    payment_id: Uuid
+    payment_version: Version
+    standing: Standing
+
+    @property
+    def key(self) -> str:
+        return self.payment_id
+
+
+class Refusal(_Unbooked):
+    type: Literal["ledger.refusal"] = "ledger.refusal"
+    reason: Literal["insufficient_funds", "wallet_not_found"]
+
+
+class Noted(_Unbooked):
+    """This version needed no journal. It is published so that, after a restore, a lower one stays stale."""
+
+    type: Literal["ledger.noted"] = "ledger.noted"
+
+
+LedgerEvent = WalletOpened | Journal | Refusal | Noted
+LedgerResult = Annotated[LedgerEvent, Field(discriminator="type")]
+
+_HASHED = (
+    *("merchant_id", "wallet_id", "currency", "sequence", "kind", "amount_minor", "description"),
+    *("payment_id", "payment_version", "standing", "journal_id", "actor", "releases", "receipt"),
+)
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def journal_hash(previous: str, journal: Mapping[str, Any]) -> str:
+    """Seals a journal to the one before it in its wallet, whose hash is `previous` ("" before the first).
+
+    `journal` has a Journal's fields by their Python names: `journal_hash(previous, vars(journal))`.
+    """
+    facts = [
+        previous,
+        (journal["at"] - _EPOCH) // _MICROSECOND,
+        *map(journal.get, _HASHED),
+        *vars(journal["entries"]).values(),
+        *vars(journal["balances"]).values(),
+    ]
+    return hashlib.sha256(_encode(facts).encode()).hexdigest()

@@ -1,0 +1,53 @@
+-- name: lock_wallets
+select merchant_id, wallet_id, currency, sequence, coalesce(changed_at, opened_at) as at,
+       to_json(balances)::text as balances, encode(hash, 'hex') as hash
+from lock_wallets(%(keys)s::json)
+
+-- name: judged
+-- A look-up for each payment, whatever the planner believes about tables that grow this fast.
+select id::text as payment_id, highest.payment_version, highest.standing
+from unnest(%(ids)s::uuid[]) id, lateral (
+    select payment_version, standing from journals where payment_id = id and payment_version is not null
+    union all
+    select payment_version, standing from unbooked where payment_id = id
+    order by payment_version desc limit 1
+) highest
+
+-- name: written
+select journal_id::text, merchant_id, wallet_id, currency, sequence, at, kind, amount_minor,
+       to_json(entries) as entries, to_json(balances) as balances, description, payment_id::text,
+       actor, releases::text, receipt, encode(hash, 'hex') as hash
+from journals where journal_id = any(%(ids)s::uuid[])
+
+-- name: first_that_differs
+select j.merchant_id, j.wallet_id, j.currency, j.sequence
+from json_to_recordset(%(journals)s::json)
+     as given ("merchantId" text, "walletId" text, currency text, sequence bigint, hash text)
+join journals j on (j.merchant_id, j.wallet_id, j.currency, j.sequence)
+                 = (given."merchantId", given."walletId", given.currency, given.sequence)
+where j.hash <> decode(given.hash, 'hex')
+limit 1
+
+-- name: add_wallets
+insert into wallets (merchant_id, wallet_id, currency, opened_at)
+select * from json_to_recordset(%(rows)s::json)
+    as given ("merchantId" text, "walletId" text, currency text, at timestamptz)
+
+-- name: add_journals
+insert into journals (
+    merchant_id, wallet_id, currency, sequence, at, kind, amount_minor, entries, balances, description,
+    payment_id, payment_version, standing, journal_id, actor, releases, receipt, hash
+)
+select "merchantId", "walletId", currency, sequence, at, kind, "amountMinor", entries, balances, description,
+       "paymentId", "paymentVersion", standing, "journalId", actor, releases, receipt, decode(hash, 'hex')
+from jsonb_to_recordset(%(rows)s::jsonb) as given (
+    "merchantId" text, "walletId" text, currency text, sequence bigint, at timestamptz, kind text,
+    "amountMinor" bigint, entries accounts, balances accounts, description text, "paymentId" uuid,
+    "paymentVersion" int, standing text, "journalId" uuid, actor text, releases uuid, receipt text, hash text
+)
+
+-- name: add_unbooked
+insert into unbooked (payment_id, payment_version, standing, refusal)
+select * from json_to_recordset(%(rows)s::json)
+    as given ("paymentId" uuid, "paymentVersion" int, standing text, reason text)
+on conflict do nothing

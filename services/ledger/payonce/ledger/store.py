@@ -1,0 +1,111 @@
+"""The books in Postgres: read under lock, and written only by applying snapshots."""
+
+import json
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+
+from psycopg.errors import UniqueViolation
+
+from payonce.ledger.books import Books, Head, head_after
+from payonce.ledger.payments import Judged
+from payonce.runtime.database import (
+    Connection,
+    execute,
+    fetch_all,
+    fetch_one,
+    json_array,
+    load_queries,
+    uuid_array,
+)
+from payonce.runtime.errors import Fatal, Outage
+from payonce.runtime.outbox import Change
+from payonce.schemas.base import utc_now
+from payonce.schemas.ledger import (
+    Accounts,
+    Journal,
+    LedgerEvent,
+    Noted,
+    Refusal,
+    Standing,
+    WalletKey,
+    WalletOpened,
+    journal_hash,
+)
+from payonce.schemas.topics import Topic
+
+SQL = load_queries("payonce.ledger", "books")
+
+
+@asynccontextmanager
+async def booking(change: Change, wallets: Iterable[WalletKey]) -> AsyncIterator[Books]:
+    """Locks the wallets. What the block decides is stored, and queued for `ledger-result`."""
+    books = Books(await _lock(change.connection, wallets), utc_now())
+    yield books
+    try:
+        await apply(change.connection, books.snapshots)
+    except UniqueViolation as error:
+        # No wallet's lock covers a wallet that is yet to be opened, or one fee sent for two wallets.
+        raise Outage(f"Another copy wrote the same thing first ({error.diag.constraint_name})") from error
+    change.emit(Topic.LEDGER_RESULT, books.snapshots)
+
+
+async def judged(connection: Connection, payment_ids: Iterable[str]) -> dict[str, Judged]:
+    rows = await fetch_all(connection, SQL["judged"], ids=uuid_array(payment_ids))
+    return {row["payment_id"]: Judged(row["payment_version"], Standing(row["standing"])) for row in rows}
+
+
+async def written(connection: Connection, journal_ids: Iterable[str]) -> dict[str, Journal]:
+    """Those of the operators' journals that exist."""
+    rows = await fetch_all(connection, SQL["written"], ids=uuid_array(journal_ids))
+    return {row["journal_id"]: Journal(**row) for row in rows}
+
+
+async def apply(connection: Connection, snapshots: Sequence[LedgerEvent]) -> None:
+    for query, kinds in (
+        ("add_wallets", {WalletOpened}),
+        ("add_journals", {Journal}),
+        ("add_unbooked", {Refusal, Noted}),
+    ):
+        if rows := [snapshot for snapshot in snapshots if type(snapshot) in kinds]:
+            await execute(connection, SQL[query], rows=json_array(rows))
+
+
+async def catch_up(connection: Connection, snapshots: Sequence[LedgerEvent]) -> None:
+    """Applies what this database lacks, and stops if it and the topic tell different stories."""
+    heads = await _lock(connection, (snapshot.wallet for snapshot in snapshots))
+    new: list[LedgerEvent] = []
+    repeated: list[Journal] = []
+    for snapshot in snapshots:
+        head = heads.get(snapshot.wallet)
+        if isinstance(snapshot, WalletOpened):
+            if head:
+                continue
+            heads[snapshot.wallet] = Head(snapshot.at)
+        elif isinstance(snapshot, Journal):
+            if head and snapshot.sequence <= head.sequence:
+                repeated.append(snapshot)
+                continue
+            if not head or snapshot.hash != journal_hash(head.hash, vars(snapshot)):
+                raise _forked(snapshot.wallet, snapshot.sequence)
+            heads[snapshot.wallet] = head_after(snapshot)
+        new.append(snapshot)
+    await apply(connection, new)
+    if row := await fetch_one(connection, SQL["first_that_differs"], journals=json_array(repeated)):
+        raise _forked(WalletKey(row["merchant_id"], row["wallet_id"], row["currency"]), row["sequence"])
+
+
+async def _lock(connection: Connection, wallets: Iterable[WalletKey]) -> dict[WalletKey, Head]:
+    rows = await fetch_all(connection, SQL["lock_wallets"], keys=json.dumps(list(set(wallets))))
+    return {
+        WalletKey(row["merchant_id"], row["wallet_id"], row["currency"]): Head(
+            row["at"], row["sequence"], Accounts.model_validate_json(row["balances"]), row["hash"]
+        )
+        for row in rows
+    }
+
+
+def _forked(wallet: WalletKey, sequence: int) -> Fatal:
+    return Fatal(
+        f"Journal {sequence} of wallet {wallet} on ledger-result does not fit this database's books. "
+        "Restore a copy of the database from before that journal, and the ledger will rebuild the rest."
+    )

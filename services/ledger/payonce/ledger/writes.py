@@ -1,0 +1,143 @@
+"""The operator API's writes."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Response
+from pydantic import AfterValidator, Field
+
+from payonce.ledger import operations
+from payonce.ledger.operations import FeeOutcome, Order
+from payonce.runtime.database import Database
+from payonce.runtime.http.bodies import Amount, Body, api_router
+from payonce.runtime.http.idempotency import OperatorWrite, Write
+from payonce.runtime.http.problems import invalid
+from payonce.runtime.wallet_reads import Wallet, read_wallet
+from payonce.schemas.base import Description, Label, Model
+from payonce.schemas.ids import Slug, Uuid, derive_id
+from payonce.schemas.ledger import Journal, JournalKind, WalletKey
+from payonce.schemas.money import Currency, decimals, to_minor
+
+MOST_FEES = 1000
+
+
+def _real(currency: str) -> str:
+    decimals(currency)
+    return currency
+
+
+class NewWallet(Body):
+    merchant_id: Slug
+    wallet_id: Slug
+    currency: Annotated[Currency, AfterValidator(_real)]
+
+    @property
+    def wallet(self) -> WalletKey:
+        return WalletKey(self.merchant_id, self.wallet_id, self.currency)
+
+
+class Movement(NewWallet):
+    amount: Amount
+    description: Description = Field(default="", description="Shown on the merchant's statement")
+
+    def amount_minor(self, field: str = "amount") -> int:
+        try:
+            return to_minor(self.amount, self.currency)
+        except ValueError as error:
+            raise invalid([{"code": "invalid_amount", "field": field, "detail": str(error)}]) from None
+
+
+class Adjustment(Movement):
+    direction: Literal["credit", "debit"]
+    description: Label = Field(description="Why. Shown on the merchant's statement")
+
+
+class Fee(Movement):
+    provider: Slug
+    receipt: Label
+    payment_id: Uuid | None = None
+
+
+class Fees(Body):
+    fees: Annotated[list[Fee], Field(min_length=1, max_length=MOST_FEES)]
+
+
+class FeeResult(Model):
+    receipt: str
+    outcome: FeeOutcome
+
+
+class FeeResults(Model):
+    items: list[FeeResult]
+
+
+def _fee_order(fee: Fee, index: int, actor: str) -> Order:
+    return Order(
+        derive_id("fee", fee.provider.lower(), fee.receipt.strip().upper()),
+        fee.wallet,
+        JournalKind.FEE,
+        -fee.amount_minor(f"fees[{index}].amount"),
+        fee.description,
+        actor,
+        payment_id=fee.payment_id,
+        receipt=fee.receipt,
+    )
+
+
+def router(database: Database) -> APIRouter:
+    routes = api_router("Books")
+
+    async def book(write: Write, body: Movement, kind: JournalKind, *, credit: bool) -> Response:
+        amount = body.amount_minor() if credit else -body.amount_minor()
+        order = Order(write.new_id("journal"), body.wallet, kind, amount, body.description, write.caller)
+        return await write.once(lambda: operations.carry_out(database, order), 201)
+
+    @routes.post("/Wallets", status_code=201, response_model=Wallet)
+    async def open_wallet(body: NewWallet, write: OperatorWrite) -> Response:
+        """Opens an empty wallet. One that is open already is left as it is."""
+
+        async def action() -> Wallet:
+            await operations.open_wallet(database, body.wallet)
+            return await read_wallet(database, body.wallet)
+
+        return await write.once(action, 201)
+
+    @routes.post("/Deposits", status_code=201, response_model=Journal)
+    async def deposit(body: Movement, write: OperatorWrite) -> Response:
+        """Books money that the merchant has paid in. It first repays anything owed."""
+        return await book(write, body, JournalKind.DEPOSIT, credit=True)
+
+    @routes.post("/Adjustments", status_code=201, response_model=Journal)
+    async def adjust(body: Adjustment, write: OperatorWrite) -> Response:
+        """Corrects a wallet with a new journal."""
+        return await book(write, body, JournalKind.ADJUSTMENT, credit=body.direction == "credit")
+
+    @routes.post("/Holds", status_code=201, response_model=Journal)
+    async def hold(body: Movement, write: OperatorWrite) -> Response:
+        """Freezes funds. The answer's `journalId` is the hold's id."""
+        return await book(write, body, JournalKind.HOLD, credit=False)
+
+    @routes.post("/Reserves", status_code=201, response_model=Journal)
+    async def reserve(body: Movement, write: OperatorWrite) -> Response:
+        """Keeps a standing minimum in the wallet. The answer's `journalId` is the reserve's id."""
+        return await book(write, body, JournalKind.RESERVE, credit=False)
+
+    @routes.post("/Holds/{id}/release", response_model=Journal)
+    async def release_hold(id: Uuid, write: OperatorWrite) -> Response:
+        return await write.once(lambda: operations.release(database, JournalKind.HOLD, id, write.caller))
+
+    @routes.post("/Reserves/{id}/release", response_model=Journal)
+    async def release_reserve(id: Uuid, write: OperatorWrite) -> Response:
+        return await write.once(lambda: operations.release(database, JournalKind.RESERVE, id, write.caller))
+
+    @routes.post("/Fees", response_model=FeeResults)
+    async def book_fees(body: Fees, write: OperatorWrite) -> Response:
+        """Books each fee once for its provider and receipt, whoever sends it and however often."""
+        orders = [_fee_order(fee, index, write.caller) for index, fee in enumerate(body.fees)]
+
+        async def action() -> FeeResults:
+            outcomes = zip(body.fees, await operations.book_fees(database, orders), strict=True)
+            return FeeResults(items=[FeeResult(receipt=fee.receipt, outcome=one) for fee, one in outcomes])
+
+        return await write.once(action)
+
+    return routes
