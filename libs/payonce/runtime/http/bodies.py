@@ -7,7 +7,8 @@ from typing import Annotated, Any, NoReturn
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import ConfigDict, PlainValidator, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, PlainValidator, WithJsonSchema
+from starlette.requests import ClientDisconnect
 
 from payonce.runtime.http.problems import MEDIA_TYPE, Problem, ProblemBody
 from payonce.schemas.base import Model
@@ -48,11 +49,19 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise Problem(413, "body_too_large", f"The body must be at most {limit:,} bytes.")
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise Problem(413, "body_too_large", f"The body must be at most {limit:,} bytes.")
+    except ClientDisconnect:
+        raise Problem(400, "incomplete_body", "The connection closed before the body ended.") from None
     return bytes(body)
+
+
+def reply(content: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    """Saves FastAPI validating a model that is already valid. Name its type in `response_model`."""
+    return Response(content.model_dump_json(), status, headers, "application/json")
 
 
 class _ExactRequest(Request):

@@ -22,6 +22,7 @@ from payonce.runtime.http.problems import MEDIA_TYPE, Problem
 from payonce.schemas.ids import derive_id
 
 SQL = load_queries("payonce.runtime", "idempotency")
+REPLAYED = "Idempotent-Replayed"
 _LEASE_SECONDS = 15  # longer than Kafka may take to answer
 _LONGEST_KEY = 255
 
@@ -96,7 +97,7 @@ def _replay(known: dict[str, object], fingerprint: str) -> Response:
     if not isinstance(status := known.get("status"), int):
         detail = "A request with this Idempotency-Key is in flight. Send this one again, unchanged."
         raise Problem(409, "idempotency_key_in_flight", detail, headers={"Retry-After": "1"})
-    return _response(status, str(known["body"]), {"Idempotent-Replayed": "true"})
+    return _response(status, str(known["body"]), {REPLAYED: "true"})
 
 
 async def _key(

@@ -3,10 +3,11 @@
 import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated, Generic, TypeVar
 
 from fastapi import Depends, Query
-from pydantic import TypeAdapter
+from pydantic import AfterValidator, AwareDatetime, TypeAdapter
 from pydantic_core import to_json
 
 from payonce.runtime.http.problems import Problem
@@ -16,6 +17,17 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 MAX_PAGE_SIZE = 1000
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("the time is out of range") from None
+
+
+# A time in a filter or a cursor. RFC 3339 allows offsets that Postgres refuses.
+Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 
 
 class Page(Model, Generic[T]):

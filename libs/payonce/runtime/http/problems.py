@@ -1,7 +1,7 @@
 """Errors as RFC 9457 replies, each with a stable `code`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -15,7 +15,7 @@ from payonce.runtime.telemetry import log
 from payonce.schemas.base import Model
 
 MEDIA_TYPE = "application/problem+json"
-_MOST_FAULTS = 100
+_MOST_FAULTS = 1000  # enough for every field of a full batch
 
 
 class ProblemBody(Model):
@@ -55,18 +55,23 @@ def invalid(faults: list[dict[str, Any]]) -> Problem:
     return Problem(422, code, f"{first['field']}: {detail}", **first, errors=faults[:_MOST_FAULTS])
 
 
-def _fault(error: Mapping[str, Any], body: object) -> dict[str, Any]:
+def faults_of(errors: Sequence[Mapping[str, Any]], given: object, within: str = "") -> list[dict[str, Any]]:
+    """Pydantic's errors about `given`, which the client sent as the field `within`."""
+    return [_fault(error, error["loc"], given, within) for error in errors[:_MOST_FAULTS]]
+
+
+def _fault(error: Mapping[str, Any], path: Sequence[str | int], given: object, field: str) -> dict[str, Any]:
     """Names the field as the client wrote it, and the payment that it belongs to."""
-    fault = {"code": "invalid_field", "field": "", "detail": error["msg"].removeprefix("Value error, ")}
-    for part in error["loc"][1:]:
-        fault["field"] += f"[{part}]" if isinstance(part, int) else f".{part}"
-        if isinstance(body, dict):
-            if isinstance(body.get("paymentId"), str):
-                fault["paymentId"] = body["paymentId"][:64]
-            body = body.get(part)
-        elif isinstance(body, list) and isinstance(part, int):
-            body = body[part]
-    return fault | {"field": fault["field"].lstrip(".")[:200] or error["loc"][0]}
+    fault = {"code": "invalid_field", "detail": error["msg"].removeprefix("Value error, ")}
+    for part in path:
+        field += f"[{part}]" if isinstance(part, int) else f".{part}"
+        if isinstance(given, dict):
+            if isinstance(given.get("paymentId"), str):
+                fault["paymentId"] = given["paymentId"][:64]
+            given = given.get(part)
+        elif isinstance(given, list) and isinstance(part, int):
+            given = given[part]
+    return fault | {"field": field.lstrip(".")[:200]}
 
 
 def answer_with_problems(app: FastAPI) -> None:
@@ -79,7 +84,9 @@ def answer_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def _invalid(_: Request, error: RequestValidationError) -> Response:
-        return invalid([_fault(one, error.body) for one in error.errors()[:_MOST_FAULTS]]).response()
+        # A location starts with "body", "query" or the like, which is a name only if nothing follows.
+        errors = [one | {"loc": one["loc"][1:] or one["loc"]} for one in error.errors()[:_MOST_FAULTS]]
+        return invalid(faults_of(errors, error.body)).response()
 
     @app.exception_handler(Outage)
     async def _unavailable(_: Request, outage: Outage) -> Response:

@@ -1,0 +1,94 @@
+"""Hands requests and callbacks to Kafka. None of it waits for Postgres."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from prometheus_client import Counter
+
+from payonce.runtime.admin import Admin, ask
+from payonce.runtime.database import Database
+from payonce.runtime.errors import Outage
+from payonce.runtime.process import Process
+from payonce.runtime.producer import Outgoing, Producer, SharedWriter
+from payonce.runtime.publisher import check_deployment
+from payonce.runtime.settings import Settings
+from payonce.schemas.evidence import Evidence, Notice
+from payonce.schemas.requests import CancelRequested, Kind, PaymentCancelRequested, PaymentRequested
+from payonce.schemas.topics import Topic
+
+_ACCEPTED = Counter("payonce_requests_accepted_total", "Payment requests and cancels that Kafka acknowledged")
+_CHECK_EVERY_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Intake:
+    _requests: SharedWriter
+    _results: SharedWriter
+
+    async def request(self, requests: Sequence[PaymentRequested | CancelRequested]) -> None:
+        """Publishes all or none. After an Outage it may have been either."""
+        records = []
+        for request in requests:
+            record = Outgoing.of(Topic.PAYMENT_REQUESTED, request)
+            records.append(record)
+            if _is_urgent(request):
+                records.append(record._replace(topic=Topic.PROMPT_REQUESTED))
+        await self._requests.write(records)
+        _ACCEPTED.inc(len(requests))
+
+    async def report(self, result: Evidence | Notice) -> None:
+        await self._results.write([Outgoing.of(Topic.PROVIDER_RESULT, result)])
+
+
+def _is_urgent(request: PaymentRequested | CancelRequested) -> bool:
+    if isinstance(request, PaymentRequested):
+        return request.kind is Kind.COLLECTION
+    return isinstance(request, PaymentCancelRequested)
+
+
+def _transactional_id(settings: Settings) -> str:
+    """No two live copies share a socket, and a restart gets the same one.
+
+    So a restart ends its predecessor's open transaction at once, and readers do not wait out its timeout.
+    """
+    return f"payonce-ingest-{socket.gethostname()}-{settings.host}-{settings.port or f'pid{os.getpid()}'}"
+
+
+async def start_intake(process: Process, database: Database) -> Intake:
+    kafka = process.settings.kafka
+    transactional = await process.enter(Producer(kafka, _transactional_id(process.settings)))
+    plain = await process.enter(Producer(kafka))
+    admin = Admin(kafka)
+    checked = asyncio.Event()
+
+    async def check_kafka() -> None:
+        try:
+            cluster_id = await ask(admin.cluster_id)
+            # While Postgres is away the check waits for a later round, and the requests do not.
+            with contextlib.suppress(Outage):
+                async with database.connection() as connection:
+                    await check_deployment(connection, cluster_id, kafka.prefix)
+            checked.set()
+            await asyncio.gather(transactional.connect(), plain.connect())
+        except Outage:
+            process.readiness["kafka"] = False
+            raise
+        process.readiness["kafka"] = True
+
+    def start_writer(name: str, producer: Producer) -> SharedWriter:
+        writer = SharedWriter(producer)
+
+        async def write() -> None:
+            await checked.wait()
+            await writer.write_waiting()
+
+        process.keep_running(name, write)
+        return writer
+
+    process.readiness["kafka"] = False
+    process.keep_running("kafka", check_kafka, pause=_CHECK_EVERY_SECONDS)
+    return Intake(start_writer("requests", transactional), start_writer("callbacks", plain))

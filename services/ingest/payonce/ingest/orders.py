@@ -1,0 +1,187 @@
+"""What merchants send, and the rules that turn it into requests or refuse it. No I/O."""
+
+import re
+from collections.abc import Mapping
+from datetime import date
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SkipValidation, ValidationError
+
+from payonce.providers.check import check
+from payonce.providers.interface import Capabilities, InvalidPayment
+from payonce.runtime.http.bodies import Amount, Body
+from payonce.runtime.http.problems import Problem, faults_of, invalid
+from payonce.schemas.base import Description, Label
+from payonce.schemas.ids import Slug, Uuid
+from payonce.schemas.money import Currency, decimals, to_minor
+from payonce.schemas.payments import Payment, Status
+from payonce.schemas.requests import Counterparty, Kind, PaymentRequested, SettlementDate
+
+Offers = Mapping[str, Capabilities]  # by currency
+
+MOST_IN_A_BATCH = 100
+
+# A request's fields, where the client calls them something else.
+_IN_A_PAYMENT = {"amountMinor": "amount"}
+_IN_A_BATCH = _IN_A_PAYMENT | {
+    "counterparty.account": "beneficiaryAccount",
+    "counterparty.name": "beneficiaryName",
+    "counterparty.routingNumber": "routingNumber",
+    "kind": "currency",
+}
+
+
+def _day(value: object) -> date:
+    if not isinstance(value, str) or not re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", value):
+        raise ValueError("write the date as YYYY-MM-DD")
+    return date.fromisoformat(value)
+
+
+class BatchPayment(Body):
+    payment_id: Uuid
+    beneficiary_name: Label | None = None
+    beneficiary_account: Label
+    routing_number: Label | None = None
+    currency: Currency
+    amount: Amount
+    description: Description | None = None
+    reference: Label | None = None
+
+
+class BatchOrder(Body):
+    batch_id: Uuid
+    treasury_account_id: Slug
+    settlement_date: Annotated[SettlementDate, BeforeValidator(_day)] | None = None
+    # Validated one by one in `batch_requests`, so that one reply names every bad payment.
+    payments: Annotated[list[SkipValidation[BatchPayment]], Field(min_length=1, max_length=MOST_IN_A_BATCH)]
+
+
+class OtherParty(Body):
+    account: Label
+    name: Label | None = None
+    routing_number: Label | None = None
+
+
+class PaymentOrder(Body):
+    kind: Literal["collection", "payout"]
+    wallet_id: Slug
+    amount: Amount
+    currency: Currency
+    counterparty: OtherParty
+    description: Description | None = None
+    reference: Label | None = None
+
+
+class RefundOrder(Body):
+    """A refund is always of the whole amount."""
+
+    description: Description | None = None
+    reference: Label | None = None
+
+
+def batch_requests(order: BatchOrder, merchant_id: str, offers: Offers) -> list[PaymentRequested]:
+    """Raises a Problem that lists every bad payment."""
+    requests, faults = [], []
+    places: dict[str, int] = {}
+    for place, given in enumerate(order.payments):
+        try:
+            payment = BatchPayment.model_validate(given)
+            if (first := places.setdefault(payment.payment_id, place)) != place:
+                raise InvalidPayment(
+                    "duplicate_payment_id", "paymentId", f"payments[{first}] has this id too."
+                )
+            requests.append(check(_payout(order, payment, merchant_id), offers))
+        except ValidationError as error:
+            faults += faults_of(error.errors(), given, f"payments[{place}]")
+        except InvalidPayment as error:
+            fault = _fault(error, _IN_A_BATCH)
+            field = f"payments[{place}].{fault['field']}"
+            faults.append(fault | {"field": field, "paymentId": payment.payment_id})
+    if faults:
+        raise invalid(faults)
+    return requests
+
+
+def _payout(order: BatchOrder, payment: BatchPayment, merchant_id: str) -> PaymentRequested:
+    return PaymentRequested(
+        payment_id=payment.payment_id,
+        merchant_id=merchant_id,
+        wallet_id=order.treasury_account_id,
+        kind=Kind.PAYOUT,
+        amount_minor=_minor(payment.amount, payment.currency),
+        currency=payment.currency,
+        counterparty=Counterparty(
+            account=payment.beneficiary_account,
+            name=payment.beneficiary_name,
+            routing_number=payment.routing_number,
+        ),
+        description=payment.description or "",
+        reference=payment.reference,
+        batch_id=order.batch_id,
+        settlement_date=order.settlement_date,
+    )
+
+
+def payment_request(
+    order: PaymentOrder, payment_id: str, merchant_id: str, offers: Offers
+) -> PaymentRequested:
+    try:
+        request = PaymentRequested(
+            payment_id=payment_id,
+            merchant_id=merchant_id,
+            wallet_id=order.wallet_id,
+            kind=Kind(order.kind),
+            amount_minor=_minor(order.amount, order.currency),
+            currency=order.currency,
+            counterparty=Counterparty(**dict(order.counterparty)),
+            description=order.description or "",
+            reference=order.reference,
+        )
+        return check(request, offers)
+    except InvalidPayment as error:
+        raise invalid([_fault(error, _IN_A_PAYMENT)]) from None
+
+
+def refund_request(order: RefundOrder, refund_id: str, original: Payment, offers: Offers) -> PaymentRequested:
+    if original.kind is not Kind.COLLECTION or original.status is not Status.SUCCEEDED:
+        detail = (
+            f"Only a succeeded collection can be refunded, and this {original.kind} is {original.status}."
+        )
+        raise Problem(409, "not_refundable", detail)
+    if original.receipt is None:
+        detail = (
+            "The provider needs the collection's receipt, which has not arrived. "
+            "Once the payment shows one, ask again under a new Idempotency-Key."
+        )
+        raise Problem(409, "no_receipt", detail)
+    request = PaymentRequested(
+        payment_id=refund_id,
+        merchant_id=original.merchant_id,
+        wallet_id=original.wallet_id,
+        kind=Kind.REFUND,
+        amount_minor=original.amount_minor,
+        currency=original.currency,
+        counterparty=original.counterparty,
+        description=order.description or "",
+        reference=order.reference,
+        refund_of=original.payment_id,
+    )
+    try:
+        return check(request, offers)
+    except InvalidPayment as error:
+        raise Problem(409, "not_refundable", str(error)) from None
+
+
+def _minor(amount: Amount, currency: str) -> int:
+    try:
+        decimals(currency)
+    except ValueError as error:
+        raise InvalidPayment("unsupported_currency", "currency", str(error)) from None
+    try:
+        return to_minor(amount, currency)
+    except ValueError as error:
+        raise InvalidPayment("invalid_amount", "amountMinor", str(error)) from None
+
+
+def _fault(error: InvalidPayment, names: Mapping[str, str]) -> dict[str, Any]:
+    return {"code": error.code, "field": names.get(error.field, error.field), "detail": str(error)}

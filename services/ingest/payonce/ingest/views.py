@@ -1,0 +1,108 @@
+"""What a merchant is shown. Fields are listed one by one, so that nothing new in a snapshot leaks."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import AliasPath, Field, computed_field
+
+from payonce.schemas.base import Model
+from payonce.schemas.money import from_minor
+from payonce.schemas.payments import FINAL, Status
+from payonce.schemas.requests import Counterparty, Kind
+
+# Nothing more will happen without a person, so these end a wait and are sent as webhooks.
+OUTCOMES = FINAL | {Status.ESCALATED}
+
+
+class PaymentView(Model):
+    payment_id: str
+    version: int
+    status: Status
+    reason: str | None = None
+    kind: Kind
+    wallet_id: str
+    amount_minor: int
+    currency: str
+    counterparty: Counterparty
+    description: str = ""
+    reference: str | None = None
+    batch_id: str | None = None
+    settlement_date: date | None = None
+    refund_of: str | None = None
+    provider: str
+    provider_reference: str | None = None
+    receipt: str | None = None
+    cancel_requested: bool = False
+    created_at: datetime
+    updated_at: datetime = Field(validation_alias=AliasPath("step", "at"))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def amount(self) -> str:
+        """In major units."""
+        return str(from_minor(self.amount_minor, self.currency))
+
+
+class StepView(Model):
+    version: int
+    at: datetime
+    event: str
+    status: Status
+    attempt: int | None = None
+    outcome: str | None = None
+    reason: str | None = None
+    provider_code: str | None = None
+
+
+class Conflict(Model):
+    """A refused request that reused a PaymentId. `fields` is empty if the id is another merchant's."""
+
+    payment_id: str
+    batch_id: str | None
+    fields: list[str]
+    at: datetime
+
+
+class PaymentDetail(PaymentView):
+    conflicts: list[Conflict]
+    history: list[StepView]
+
+
+class Total(Model):
+    amount_minor: int
+    succeeded_minor: int
+    failed_minor: int
+    cancelled_minor: int
+    unresolved_minor: int
+
+
+class BatchView(Model):
+    """Only the first page has the figures and conflicts of the whole batch. Later pages have nulls."""
+
+    batch_id: str
+    counts: dict[Status, int] | None = None
+    totals: dict[str, Total] | None = None
+    conflict_count: int | None = None
+    conflicts: list[Conflict] | None = None
+    payments: list[PaymentView]
+    next_cursor: str | None
+
+
+class PaymentAccepted(Model):
+    payment_id: str
+    status: Literal["accepted"] = "accepted"
+
+
+class BatchAccepted(Model):
+    batch_id: str
+    accepted: int
+
+
+class PaymentCancelAsked(Model):
+    payment_id: str
+    cancel_requested: Literal[True] = True
+
+
+class BatchCancelAsked(Model):
+    batch_id: str
+    cancel_requested: Literal[True] = True
