@@ -5,7 +5,17 @@ from pathlib import Path
 from typing import Annotated, Self, TypeVar
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from psycopg import ProgrammingError
+from psycopg.conninfo import conninfo_to_dict
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from payonce.runtime.errors import Fatal
@@ -56,6 +66,15 @@ class Settings(ProcessSettings):
     collection_expiry_seconds: Seconds = 300
     recovery_schedule_seconds: Annotated[list[Seconds], Field(min_length=1)] = [30, 60, 120, 300, 600, 1800]
     require_second_operator: bool = True
+
+    @field_validator("database_url")
+    @classmethod
+    def _names_a_database(cls, url: SecretStr) -> SecretStr:
+        try:
+            conninfo_to_dict(url.get_secret_value())
+        except ProgrammingError:
+            raise ValueError("write it like postgresql://user:password@host:5432/payonce") from None
+        return url
 
     @model_validator(mode="after")
     def _lease_outlasts_a_call(self) -> Self:

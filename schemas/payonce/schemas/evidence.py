@@ -64,6 +64,9 @@ class Evidence(_Testimony, Finding):
     source: Source
     # The one attempt that it speaks for. A statement line speaks for the payment, and names none.
     attempt: Attempt | None = None
+    # Set by a copy that never learned whether its claim stood. If it did not, the attempt's number
+    # has gone to another claim, for which this evidence must not speak.
+    unconfirmed_claim: Label | None = None
     latency_ms: int | None = None
 
 

@@ -78,11 +78,16 @@ class Payment(Terms):
     step: Step  # what made this version
 
     @property
+    def unsent(self) -> bool:
+        """Every attempt provably did nothing, and nothing says otherwise."""
+        return not self.open_attempts and not self.disputes
+
+    @property
     def verdicts(self) -> tuple[Verdict, ...]:
         """What an operator may decide. Never against a proven success, or under a call in flight."""
         if self.proven:
             return (Verdict.SUCCEEDED,)
-        if self.status is Status.ESCALATED and not self.open_attempts:
+        if self.status is Status.ESCALATED and self.unsent:
             return (Verdict.SUCCEEDED, Verdict.FAILED, Verdict.RESEND)
         if self.status is Status.ESCALATED or self.status in FINAL:
             return (Verdict.SUCCEEDED, Verdict.FAILED)

@@ -44,8 +44,10 @@ create table if not exists cancels (
     merchant_id text not null,
     target      text not null check (target in ('payment', 'batch')),
     target_id   uuid not null,
+    sweep_from  uuid, -- a batch is cancelled a page at a time; null once that is done
     primary key (target_id, target, merchant_id)
 );
+create index if not exists cancels_to_sweep on cancels (target_id) where sweep_from is not null;
 
 create table if not exists conflicts (
     payment_id  uuid not null,
@@ -67,6 +69,6 @@ from payments where require_open();
 create or replace view conflict_view as
 select payment_id, merchant_id, batch_id, fields, at from conflicts where require_open();
 
-grant select, insert, update on payments to payonce_processor;
-grant select, insert on cancels, conflicts to payonce_processor;
+grant select, insert, update on payments, cancels to payonce_processor;
+grant select, insert on conflicts to payonce_processor;
 grant select on payment_view, conflict_view to payonce_ingest, payonce_recovery;

@@ -1,0 +1,53 @@
+"""Each provider's gate, kept where every copy sees it."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from payonce.providers.gate import Gate
+from payonce.runtime.database import Connection, execute, fetch_value, load_queries, to_json
+from payonce.schemas.evidence import Evidence, Outcome, Source
+
+SQL = load_queries("payonce.providers", "gates")
+
+# The reason on a reply for a claim that its holder gave up. It says nothing about the provider.
+CLAIM_LAPSED = "lease_over"
+# A backlog, or a replay after a restore, is no news about the provider.
+_NEWS_SECONDS = 10
+
+
+async def read_gate(connection: Connection, provider: str) -> Gate:
+    return Gate.model_validate(await fetch_value(connection, SQL["read"], provider=provider) or {})
+
+
+async def lock_gate(connection: Connection, provider: str) -> Gate:
+    """Holds the gate until the transaction ends."""
+    while (state := await fetch_value(connection, SQL["lock"], provider=provider)) is None:
+        await execute(connection, SQL["add"], provider=provider)
+    return Gate.model_validate(state)
+
+
+async def save_gate(connection: Connection, provider: str, gate: Gate) -> None:
+    await execute(connection, SQL["save"], provider=provider, state=to_json(gate))
+
+
+async def observe(connection: Connection, provider: str, evidence: Sequence[Evidence], now: datetime) -> None:
+    """Tells the gate how calls went. Locks it only if that changes it, which is rare."""
+    known = await read_gate(connection, provider)
+    if _after(known, evidence, now) != known:
+        await save_gate(connection, provider, _after(await lock_gate(connection, provider), evidence, now))
+
+
+def _after(gate: Gate, evidence: Sequence[Evidence], now: datetime) -> Gate:
+    news = [one for one in evidence if (now - one.at).total_seconds() < _NEWS_SECONDS]
+    calls = [one for one in news if one.source is not Source.CALLBACK and one.reason != CLAIM_LAPSED]
+    gate = gate.after_calls(map(_answered, calls), now)
+    for one in news:
+        if one.pause_seconds:
+            gate = gate.pause(min(one.at, now) + timedelta(seconds=one.pause_seconds), one.reason)
+    return gate
+
+
+def _answered(call: Evidence) -> bool:
+    # To a query, "unknown" is an answer: the provider is there, and does not know yet.
+    silent = call.outcome is Outcome.UNKNOWN and call.source is Source.REPLY
+    return not silent and call.outcome is not Outcome.NOT_SENT

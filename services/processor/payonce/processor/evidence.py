@@ -1,0 +1,92 @@
+"""Takes `provider-result`: has each record judged, and tells the gates how calls are going."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from prometheus_client import Counter
+
+from payonce.processor.rules.judge import judge
+from payonce.processor.rules.lifecycle import ask_recovery
+from payonce.processor.rules.steps import Policy
+from payonce.processor.store import SQL, Payments
+from payonce.providers.gate_store import observe
+from payonce.runtime.consumer import Record, refuse
+from payonce.runtime.database import fetch_all, uuid_array
+from payonce.runtime.outbox import Change
+from payonce.runtime.telemetry import log
+from payonce.schemas.base import utc_now
+from payonce.schemas.evidence import Escalation, Evidence, Notice, ProviderResult, Source
+from payonce.schemas.payments import Payment, Status
+from payonce.schemas.topics import Topic
+
+_DISPUTES = Counter("payonce_disputes_total", "Evidence that contradicted what was known", ["reason"])
+_ORDINARY = (Status.PENDING, Status.SUCCEEDED)
+
+
+async def take_evidence(policy: Policy, change: Change, records: Sequence[Record[ProviderResult]]) -> None:
+    payments, now = Payments(change, policy), utc_now()
+    testimonies = [(record, record.event) for record in records if not isinstance(record.event, Notice)]
+    ids = uuid_array({testimony.payment_id for _, testimony in testimonies})
+    heard = {
+        (payment.payment_id, evidence_id)
+        for payment, row in await payments.lock_rows(SQL["lock_for_evidence"], ids=ids)
+        for evidence_id in json.loads(row["evidence_ids"])
+    }
+    receipts = [one.receipt for _, one in testimonies if not isinstance(one, Escalation) and one.receipt]
+    held = (
+        await fetch_all(change.connection, SQL["receipts_held"], receipts=json.dumps(receipts))
+        if receipts
+        else []
+    )
+    holders = {(row["provider"], row["receipt"]): row["payment_id"] for row in held}
+    calls: dict[str, list[Evidence]] = defaultdict(list)
+
+    for record, testimony in testimonies:
+        payment = payments.get(testimony.payment_id)
+        if payment is None:
+            refuse(change, record, "unknown_payment", "No payment has this paymentId")
+            continue
+        if (payment.payment_id, testimony.evidence_id) in heard:
+            continue
+        heard.add((payment.payment_id, testimony.evidence_id))
+        holder = holders.get((payment.provider, getattr(testimony, "receipt", None)), payment.payment_id)
+        ruling = judge(payment, testimony, now, policy, receipt_taken=holder != payment.payment_id)
+        payments.record(payment.payment_id, ruling)
+        if isinstance(ruling, Payment):
+            _report(ruling)
+            if ruling.receipt:
+                holders[ruling.provider, ruling.receipt] = ruling.payment_id
+        # Recovery tells the gate about its own queries.
+        if isinstance(testimony, Evidence) and testimony.source in (Source.REPLY, Source.CALLBACK):
+            calls[payment.provider].append(testimony)
+
+    await payments.save()
+    await _ask_about_notices(change, [one.event for one in records if isinstance(one.event, Notice)], now)
+    for provider in sorted(calls):
+        await observe(change.connection, provider, calls[provider], now)
+
+
+async def _ask_about_notices(change: Change, notices: list[Notice], now: datetime) -> None:
+    if notices:
+        references = [notice.provider_reference for notice in notices]
+        rows = await fetch_all(change.connection, SQL["quiet_by_reference"], references=references)
+        quiet = [Payment.model_validate_json(row["snapshot"]) for row in rows]
+        change.emit(
+            Topic.NEEDS_RECOVERY, [ask_recovery(payment, "provider_notice", now) for payment in quiet]
+        )
+
+
+def _report(payment: Payment) -> None:
+    step = payment.step
+    if step.dispute:
+        _DISPUTES.labels(step.dispute).inc()
+    write = log.warning if step.dispute else log.debug if payment.status in _ORDINARY else log.info
+    write(
+        "judged",
+        paymentId=payment.payment_id,
+        source=step.event,
+        status=payment.status,
+        reason=step.dispute or step.reason,
+    )

@@ -1,0 +1,130 @@
+"""What happens to a payment without word from its provider: funds, cancels, claims and timers."""
+
+import zlib
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any
+
+from payonce.processor.rules.admission import first_working_status
+from payonce.processor.rules.steps import Move, Policy
+from payonce.schemas.payments import FINAL, Payment, RecoveryNeeded, Status
+
+MOST_TRIES = 5
+
+
+def fund(payment: Payment, refusal: str | None, now: datetime) -> Payment | None:
+    """Takes the ledger's answer: the funds are set aside, or `refusal` says why not."""
+    if payment.status is not Status.FUNDING:
+        return None
+    if refusal:
+        return Move(payment, now, {"event": "funds_refused"}).to(Status.FAILED, refusal)
+    return Move(payment, now, {"event": "funded"}).to(Status.READY, due_at=now)
+
+
+def cancel(payment: Payment, now: datetime) -> Payment | None:
+    """Stops what is provably unsent. Otherwise the wish is kept, in case the payment proves so later."""
+    if payment.status in FINAL:
+        return None
+    move = Move(payment, now, {"event": "cancel"})
+    if payment.unsent:
+        return move.to(Status.CANCELLED, "cancelled")
+    return None if payment.cancel_requested else move.amend(cancel_requested=True)
+
+
+def claim(
+    payment: Payment,
+    holder: str,
+    freeze: Callable[[Payment], str | None],
+    idempotency_window: timedelta | None,
+    now: datetime,
+    policy: Policy,
+) -> Payment | None:
+    """Starts an attempt, unless the time for one has passed. Send only what comes back `submitting`."""
+    if payment.status is not Status.READY:
+        return None
+    if stopped := (payment.cancel_requested and cancel(payment, now)) or _expire(payment, now):
+        return stopped
+    if payment.open_attempts and not _key_covers_another(payment, now, policy):
+        return Move(payment, now, {"event": "expired"}).to(Status.UNKNOWN, "idempotency_window_over")
+    attempt = payment.attempt + 1
+    changes: dict[str, Any] = {}
+    # While an attempt is open, the next must send the same bytes, and its window is already running.
+    if idempotency_window and not payment.open_attempts:
+        changes = {"submission": freeze(payment), "resend_until": now + idempotency_window}
+    return Move(payment, now, {"event": "claimed", "attempt": attempt, "actor": holder}).to(
+        Status.SUBMITTING,
+        due_at=now + policy.lease,
+        attempt=attempt,
+        tries=payment.tries + 1,
+        open_attempts=(*payment.open_attempts, attempt),
+        claimed_by=holder,
+        **changes,
+    )
+
+
+def wake(payment: Payment, now: datetime, policy: Policy) -> Payment | None:
+    """Fires the payment's timer if it is due. No timer fails a payment that may have been sent."""
+    if payment.status is Status.READY:
+        return _expire(payment, now)
+    if payment.due_at is None or now < payment.due_at:
+        return None
+    if payment.status is Status.SCHEDULED:
+        status, due_at = first_working_status(payment, now)
+        return Move(payment, now, {"event": "due"}).to(status, due_at=due_at)
+    if payment.status is Status.SUBMITTING:
+        told = {"event": "lease_expired", "attempt": payment.attempt, "actor": payment.claimed_by}
+        return retry_if_safe(Move(payment, now, told), "lease_expired", policy)
+    return Move(payment, now, {"event": "went_quiet"}).amend(due_at=None)
+
+
+def retry_if_safe(move: Move, reason: str | None, policy: Policy, **learned: Any) -> Payment:
+    """After an attempt that settled nothing. The only automatic way back to `ready`."""
+    payment = move.payment.model_copy(update=learned)
+    if payment.open_attempts:
+        if payment.provider_reference or not _key_covers_another(payment, move.now, policy):
+            return move.to(Status.UNKNOWN, reason, **learned)
+    else:
+        learned["provider_reference"] = None  # it named an attempt that came to nothing
+        if payment.cancel_requested:
+            return move.to(Status.CANCELLED, "cancelled", **learned)
+        if payment.tries >= MOST_TRIES:
+            return move.to(Status.ESCALATED, "attempts_exhausted", **learned)
+    return move.to(Status.READY, reason, move.now + _backoff(payment, policy), **learned)
+
+
+def recovery_needed(before: Payment, after: Payment, policy: Policy) -> RecoveryNeeded | None:
+    """Whether this change hands the payment to recovery. Both are published together, or neither."""
+    if after.step.event == "went_quiet":
+        return ask_recovery(after, "pending_too_long", after.step.at)
+    turned_unknown = after.status is Status.UNKNOWN and before.status is not Status.UNKNOWN
+    found_reference = after.provider_reference and not before.provider_reference
+    if turned_unknown or (found_reference and after.status in (Status.UNKNOWN, Status.ESCALATED)):
+        return ask_recovery(after, after.reason or "unknown", after.step.at + policy.first_check)
+    return None
+
+
+def ask_recovery(payment: Payment, reason: str, ask_at: datetime) -> RecoveryNeeded:
+    return RecoveryNeeded(
+        payment_id=payment.payment_id,
+        version=payment.version,
+        attempt=payment.attempt,
+        reason=reason,
+        ask_at=ask_at,
+    )
+
+
+def _key_covers_another(payment: Payment, now: datetime, policy: Policy) -> bool:
+    in_window = payment.resend_until is not None and now + policy.lease < payment.resend_until
+    return in_window and payment.tries < MOST_TRIES
+
+
+def _expire(payment: Payment, now: datetime) -> Payment | None:
+    if payment.expires_at and payment.expires_at <= now and not payment.open_attempts:
+        return Move(payment, now, {"event": "expired"}).to(Status.FAILED, "expired")
+    return None
+
+
+def _backoff(payment: Payment, policy: Policy) -> timedelta:
+    """Doubles with each try. The jitter, 0.5 to 1.5 times, comes from the id, so the rule stays pure."""
+    jitter = 0.5 + zlib.crc32(f"{payment.payment_id}{payment.attempt}".encode()) / 2**32
+    return policy.backoff * (1 << max(0, payment.tries - 1)) * jitter

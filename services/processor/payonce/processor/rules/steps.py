@@ -1,0 +1,54 @@
+"""What the rules have in common: their settings, and how a payment gets its next version."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+from typing import Any
+
+from payonce.schemas.payments import Payment, Status, Step
+
+# What a rule makes of an event: the next snapshot, a line for the history alone, or nothing.
+Ruling = Payment | Step | None
+
+
+@dataclass(frozen=True)
+class Policy:
+    time_zone: tzinfo
+    lease: timedelta
+    backoff: timedelta
+    collection_expiry: timedelta
+    first_check: timedelta
+
+
+@dataclass(frozen=True)
+class Move:
+    """One event meeting one payment. `told` is what the event's line in the history will say."""
+
+    payment: Payment
+    now: datetime
+    told: dict[str, Any]
+
+    def note(self, **more: Any) -> Step:
+        """The event changes nothing."""
+        return Step(version=self.payment.version, at=self.now, status=self.payment.status, **self.told | more)
+
+    def amend(self, **changes: Any) -> Payment:
+        """The event teaches something, and the status and its timer stay."""
+        return self._next(changes, self.told)
+
+    def to(
+        self, status: Status, reason: str | None = None, due_at: datetime | None = None, **changes: Any
+    ) -> Payment:
+        changes |= {"status": status, "reason": reason, "due_at": due_at}
+        return self._next(changes, {"reason": reason} | self.told)
+
+    def disputing(self, dispute: str) -> "Move":
+        """The same move, marked so that it opens a case which only a person closes."""
+        return Move(self.payment, self.now, self.told | {"dispute": dispute})
+
+    def _next(self, changes: dict[str, Any], told: dict[str, Any]) -> Payment:
+        payment = self.payment
+        version, status = payment.version + 1, changes.get("status", payment.status)
+        changes["version"] = version
+        changes["step"] = Step(version=version, at=self.now, status=status, **told)
+        changes["has_case"] = payment.has_case or status is Status.ESCALATED or "dispute" in told
+        return payment.model_copy(update=changes)

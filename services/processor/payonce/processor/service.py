@@ -1,0 +1,82 @@
+"""Wires the processor together."""
+
+from datetime import timedelta
+from functools import partial
+
+from prometheus_client import Gauge
+from pydantic import TypeAdapter
+
+from payonce.processor.dispatcher import Dispatcher
+from payonce.processor.evidence import take_evidence
+from payonce.processor.funding import FundingAnswer, answers_funding, take_funding
+from payonce.processor.requests import take_requests
+from payonce.processor.rules.steps import Policy
+from payonce.processor.store import SQL, apply
+from payonce.processor.timers import Timers
+from payonce.providers.registry import all_capabilities
+from payonce.providers.submit import open_submitters
+from payonce.runtime.admin import Admin
+from payonce.runtime.consumer import start_consumer
+from payonce.runtime.database import Database, fetch_all
+from payonce.runtime.http.server import serve_http
+from payonce.runtime.process import Process
+from payonce.runtime.producer import Producer
+from payonce.runtime.publisher import Changelog, start_publisher
+from payonce.runtime.settings import Settings
+from payonce.schemas.evidence import ProviderResult
+from payonce.schemas.payments import FINAL, Payment, Status
+from payonce.schemas.requests import Request
+from payonce.schemas.topics import Topic
+
+_UNRESOLVED = Gauge("payonce_unresolved_payments", "Payments that are not final", ["status"])
+_OLDEST = Gauge("payonce_oldest_payment_seconds", "Time since the oldest of them was admitted", ["status"])
+
+
+async def serve(process: Process) -> None:
+    settings = process.settings
+    policy = _policy(settings)
+    database = await process.enter(Database(settings.database_url.get_secret_value(), "processor", size=12))
+    dispatchers = [
+        Dispatcher(
+            process, database, policy, provider, submitter, await process.enter(Producer(settings.kafka))
+        )
+        for provider, submitter in (await process.enter(open_submitters(settings, database))).values()
+    ]
+
+    def wake_dispatchers() -> None:
+        for dispatcher in dispatchers:
+            dispatcher.wake()
+
+    start_publisher(process, database, Changelog(Topic.PAYMENT_STATUS, TypeAdapter(Payment), apply))
+    consume = partial(start_consumer, process, database, after_commit=wake_dispatchers)
+    for topic in (Topic.PAYMENT_REQUESTED, Topic.PROMPT_REQUESTED):
+        consume(topic, TypeAdapter(Request), partial(take_requests, policy, all_capabilities()))
+    consume(
+        Topic.LEDGER_RESULT, TypeAdapter(FundingAnswer), partial(take_funding, policy), wanted=answers_funding
+    )
+    start_consumer(
+        process, database, Topic.PROVIDER_RESULT, TypeAdapter(ProviderResult), partial(take_evidence, policy)
+    )
+    for dispatcher in dispatchers:
+        dispatcher.start()
+    process.keep_running("timers", Timers(database, Admin(settings.kafka), policy, wake_dispatchers).tick)
+    process.keep_running("gauges", partial(_measure, database), pause=15)
+    serve_http(process, database)
+
+
+def _policy(settings: Settings) -> Policy:
+    return Policy(
+        time_zone=settings.time_zone,
+        lease=timedelta(seconds=settings.lease_seconds),
+        backoff=timedelta(seconds=settings.retry_backoff_seconds),
+        collection_expiry=timedelta(seconds=settings.collection_expiry_seconds),
+        first_check=timedelta(seconds=settings.recovery_schedule_seconds[0]),
+    )
+
+
+async def _measure(database: Database) -> None:
+    async with database.connection() as connection:
+        found = {row["status"]: row for row in await fetch_all(connection, SQL["unresolved"])}
+    for status in set(Status) - FINAL:
+        _UNRESOLVED.labels(status).set(found.get(status, {}).get("count", 0))
+        _OLDEST.labels(status).set(found.get(status, {}).get("oldest_seconds", 0))

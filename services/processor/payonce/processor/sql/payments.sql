@@ -1,0 +1,74 @@
+-- Every query that locks payments takes them in id order, or skips those that are locked.
+
+-- name: lock
+select snapshot::text from payments where payment_id = any(%(ids)s::uuid[]) order by payment_id for update
+
+-- name: lock_for_evidence
+select snapshot::text, jsonb_path_query_array(history, '$[*].evidenceId')::text as evidence_ids
+from payments where payment_id = any(%(ids)s::uuid[]) order by payment_id for update
+
+-- name: versions
+select payment_id::text, version from payments where payment_id = any(%(ids)s::uuid[])
+order by payment_id for update
+
+-- name: store
+-- An admission that meets a row has lost a race for the id. It changes nothing, and the caller starts over.
+insert into payments as stored (
+    payment_id, merchant_id, wallet_id, batch_id, kind, currency, amount_minor, account, reference, refund_of,
+    provider, created_at, version, status, provider_reference, receipt, claim_at, wake_at, snapshot, history
+)
+select "paymentId", "merchantId", "walletId", "batchId", kind, currency, "amountMinor",
+       snapshot -> 'counterparty' ->> 'account', reference, "refundOf", provider, "createdAt", version, status,
+       "providerReference", receipt,
+       case when status = 'ready' then "dueAt" end,
+       case when status = 'ready' then "expiresAt" else "dueAt" end,
+       snapshot, steps
+from jsonb_to_recordset(%(changes)s::jsonb) as change (snapshot jsonb, steps jsonb),
+     jsonb_to_record(snapshot) as payment (
+         "paymentId" uuid, "merchantId" text, "walletId" text, "batchId" uuid, kind text, currency text,
+         "amountMinor" bigint, reference text, "refundOf" uuid, provider text, "createdAt" timestamptz,
+         version int, status text, "providerReference" text, receipt text,
+         "dueAt" timestamptz, "expiresAt" timestamptz
+     )
+on conflict (payment_id) do update set
+    version = excluded.version, status = excluded.status, provider_reference = excluded.provider_reference,
+    receipt = excluded.receipt, claim_at = excluded.claim_at, wake_at = excluded.wake_at,
+    snapshot = excluded.snapshot, history = stored.history || excluded.history
+where excluded.history -> 0 ->> 'event' <> 'requested'
+
+-- name: receipts_held
+select provider, receipt, payment_id::text from payments
+where receipt = any(array(select jsonb_array_elements_text(%(receipts)s::jsonb)))
+
+-- name: quiet_by_reference
+select snapshot::text from payments
+where status in ('pending', 'unknown', 'escalated') and provider_reference = any(%(references)s)
+
+-- name: anything_to_claim
+select (select true from payments where provider = %(provider)s and claim_at <= %(now)s
+        order by (kind <> 'collection'), claim_at limit 1)
+
+-- name: lock_to_claim
+-- Collections first: a customer is waiting. A cancelled batch's sweep may not have come this far.
+select snapshot::text,
+       (select true from cancels
+        where (target_id, target, cancels.merchant_id) = (batch_id, 'batch', payments.merchant_id)) as cancelled
+from payments
+where provider = %(provider)s and claim_at <= %(now)s and (kind <> 'collection') <= %(any_kind)s
+order by (kind <> 'collection'), claim_at limit %(limit)s
+for update skip locked
+
+-- name: overdue
+select exists (select from payments where wake_at <= %(now)s) as timers,
+       exists (select from payments where wake_at <= %(now)s and status = 'submitting') as leases,
+       exists (select from cancels where sweep_from is not null) as cancels
+
+-- name: lock_to_wake
+select snapshot::text from payments
+where wake_at <= %(now)s and (status <> 'submitting' or wake_at <= %(replies_read_to)s)
+order by wake_at limit %(limit)s
+for update skip locked
+
+-- name: unresolved
+select status, count(*), extract(epoch from now() - min(created_at))::float as oldest_seconds
+from payments where status not in ('succeeded', 'failed', 'cancelled') group by status

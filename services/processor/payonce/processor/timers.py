@@ -1,0 +1,71 @@
+"""Fires what is due: settlement dates, expiries, leases, waits for a callback, and batch cancels."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from payonce.processor.requests import sweep_cancelled_batch
+from payonce.processor.rules.lifecycle import wake
+from payonce.processor.rules.steps import Policy
+from payonce.processor.store import SQL, Payments
+from payonce.runtime.admin import Admin, ask
+from payonce.runtime.database import Database, fetch_one
+from payonce.runtime.kafka import Positions
+from payonce.runtime.outbox import changing
+from payonce.runtime.publisher import stored_positions
+from payonce.runtime.telemetry import log
+from payonce.schemas.base import utc_now
+from payonce.schemas.topics import Topic
+
+_PAGE = 1000
+_TICK_SECONDS = 0.25
+
+
+class Timers:
+    def __init__(
+        self, database: Database, admin: Admin, policy: Policy, after_commit: Callable[[], None]
+    ) -> None:
+        self._database = database
+        self._admin = admin
+        self._policy = policy
+        self._after_commit = after_commit
+        # Every reply that Kafka had at this moment has been judged.
+        self._replies_read_to = datetime.fromtimestamp(0, UTC)
+        self._mark: tuple[datetime, Positions] | None = None
+
+    async def tick(self) -> None:
+        now = utc_now()
+        async with self._database.connection() as connection:
+            overdue = await fetch_one(connection, SQL["overdue"], now=now) or {}
+        if overdue["leases"]:
+            await self._follow_replies(now)
+        fired = await self._fire(now) if overdue["timers"] else 0
+        if overdue["cancels"]:
+            async with changing(self._database, published=True) as change:
+                await sweep_cancelled_batch(change, self._policy, now)
+        elif fired < _PAGE:
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def _follow_replies(self, now: datetime) -> None:
+        """A lease is not called expired while its reply may only be waiting in a backlog."""
+        self._mark = self._mark or (now, await ask(lambda: self._admin.ends(Topic.PROVIDER_RESULT)))
+        moment, ends = self._mark
+        async with self._database.connection() as connection:
+            read = await stored_positions(connection, Topic.PROVIDER_RESULT)
+        if all(read.get(partition, 0) >= end for partition, end in ends.items()):
+            self._replies_read_to, self._mark = moment, None
+
+    async def _fire(self, now: datetime) -> int:
+        async with changing(self._database, published=True) as change:
+            payments = Payments(change, self._policy)
+            due = await payments.lock_rows(
+                SQL["lock_to_wake"], now=now, replies_read_to=self._replies_read_to, limit=_PAGE
+            )
+            for payment, _ in due:
+                woken = wake(payment, now, self._policy)
+                payments.record(payment.payment_id, woken)
+                if woken and woken.step.event == "lease_expired":
+                    log.warning("a lease expired", paymentId=payment.payment_id, holder=payment.claimed_by)
+            await payments.save()
+        self._after_commit()
+        return len(due)
