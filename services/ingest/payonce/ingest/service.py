@@ -1,12 +1,15 @@
 """`payonce run ingest`: the merchant API and the providers' callbacks."""
 
-from payonce.ingest import batches, callbacks, payments
+from payonce.ingest import batches, callbacks, payments, wallets
 from payonce.ingest.intake import start_intake
 from payonce.ingest.waiting import Waiters
+from payonce.ingest.webhooks import api as webhooks
+from payonce.ingest.webhooks.settings import WebhookSettings
 from payonce.providers.registry import callback_readers, configured_capabilities
 from payonce.runtime.database import Database
 from payonce.runtime.http.server import serve_http
 from payonce.runtime.process import Process
+from payonce.runtime.settings import load
 
 
 async def serve(process: Process) -> None:
@@ -16,6 +19,8 @@ async def serve(process: Process) -> None:
     routers = [
         batches.router(database, intake, capabilities),
         payments.router(database, intake, capabilities, Waiters(process, database)),
+        wallets.router(database),
+        webhooks.router(database, load(WebhookSettings)),
         callbacks.router(intake, readers),
     ]
     serve_http(process, database, routers, ["merchant"])

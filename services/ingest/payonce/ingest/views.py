@@ -5,8 +5,9 @@ from typing import Literal
 
 from pydantic import AliasPath, Field, computed_field
 
-from payonce.schemas.base import Model
-from payonce.schemas.money import from_minor
+from payonce.schemas.base import Model, Version
+from payonce.schemas.ids import Uuid
+from payonce.schemas.money import AmountMinor, from_minor
 from payonce.schemas.payments import FINAL, Status
 from payonce.schemas.requests import Counterparty, Kind
 
@@ -15,13 +16,13 @@ OUTCOMES = FINAL | {Status.ESCALATED}
 
 
 class PaymentView(Model):
-    payment_id: str
-    version: int
+    payment_id: Uuid
+    version: Version
     status: Status
     reason: str | None = None
     kind: Kind
     wallet_id: str
-    amount_minor: int
+    amount_minor: AmountMinor
     currency: str
     counterparty: Counterparty
     description: str = ""
@@ -38,9 +39,12 @@ class PaymentView(Model):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def amount(self) -> str:
-        """In major units."""
-        return str(from_minor(self.amount_minor, self.currency))
+    def amount(self) -> str | None:
+        """In major units. Null if an upstream producer named a currency that does not exist."""
+        try:
+            return str(from_minor(self.amount_minor, self.currency))
+        except ValueError:
+            return None
 
 
 class StepView(Model):

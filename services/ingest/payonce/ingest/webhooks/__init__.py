@@ -1,0 +1,1 @@
+"""Tells merchants each outcome, at the endpoints that they register."""

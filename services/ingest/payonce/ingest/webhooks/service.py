@@ -1,0 +1,26 @@
+"""`payonce run webhooks`"""
+
+from payonce.ingest.webhooks.courier import Courier
+from payonce.ingest.webhooks.outcomes import HEADINGS, may_be_outcome, queue_deliveries
+from payonce.ingest.webhooks.sender import Sender
+from payonce.ingest.webhooks.settings import WebhookSettings
+from payonce.runtime.consumer import start_consumer
+from payonce.runtime.database import Database
+from payonce.runtime.http.server import serve_http
+from payonce.runtime.process import Process
+from payonce.runtime.publisher import start_publisher
+from payonce.runtime.settings import load
+from payonce.schemas.topics import Topic
+
+
+async def serve(process: Process) -> None:
+    settings = load(WebhookSettings)
+    database = await process.enter(
+        Database(process.settings.database_url.get_secret_value(), "ingest", size=4)
+    )
+    sender = Sender(process, database, await process.enter(Courier(settings)), settings)
+    start_publisher(process, database, None)  # for dead letters
+    start_consumer(process, database, Topic.PAYMENT_STATUS, HEADINGS, queue_deliveries, wanted=may_be_outcome)
+    process.keep_running("sender", sender.run, finish=True)
+    process.keep_running("forgetting", sender.forget_old, pause=3600)
+    serve_http(process, database)
