@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from payonce.cli import keys, payments, running
+from payonce.cli import keys, payments, running, wallets
 from payonce.runtime.errors import Fatal, Outage
 
 EXIT_ERROR = 2  # 1 is for a command that ran and found something, such as a difference
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command()(running.up)
 app.command()(running.run)
 app.command()(running.migrate)
+app.add_typer(wallets.app, name="wallets")
 app.command()(payments.status)
 app.command()(payments.cancel)
 app.add_typer(keys.commands("merchant"), name="merchants")
