@@ -95,6 +95,7 @@ async def catch_up(connection: Connection, snapshots: Sequence[LedgerEvent]) -> 
 
 
 async def _lock(connection: Connection, wallets: Iterable[WalletKey]) -> dict[WalletKey, Head]:
+    await execute(connection, SQL["use_indexes"])
     rows = await fetch_all(connection, SQL["lock_wallets"], keys=json.dumps(list(set(wallets))))
     return {
         WalletKey(row["merchant_id"], row["wallet_id"], row["currency"]): Head(

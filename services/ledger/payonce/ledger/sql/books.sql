@@ -1,10 +1,13 @@
+-- name: use_indexes
+-- A plan made while a table was small is kept until its next ANALYZE, and would scan it for every payment.
+set local enable_seqscan = off
+
 -- name: lock_wallets
 select merchant_id, wallet_id, currency, sequence, coalesce(changed_at, opened_at) as at,
        to_json(balances)::text as balances, encode(hash, 'hex') as hash
 from lock_wallets(%(keys)s::json)
 
 -- name: judged
--- A look-up for each payment, whatever the planner believes about tables that grow this fast.
 select id::text as payment_id, highest.payment_version, highest.standing
 from unnest(%(ids)s::uuid[]) id, lateral (
     select payment_version, standing from journals where payment_id = id and payment_version is not null
