@@ -134,7 +134,7 @@ def wait_until_ready(children: Sequence[Child], *, revived: bool = False) -> Non
     while children := [child for child in children if not child.is_ready()]:
         for child in children:
             if (child.pid is None and not revived) or time.monotonic() > deadline:
-                last_line = child.output().strip().rpartition("\n")[2]
+                last_line = child.output().strip().rpartition("\n")[2][-300:]  # a cause comes last
                 raise Fatal(f"{child.name} did not start: {last_line} (see {child.log})")
         time.sleep(0.1)
 
