@@ -13,10 +13,15 @@ class Program:
     local_environment: Mapping[str, str] = field(default_factory=dict)
 
 
+_LOOPBACK_WEBHOOKS = {"PAYONCE_WEBHOOKS__ALLOW_LOOPBACK": "true"}
+
 PROCESSES = {
-    "ingest": Program("payonce.ingest.service", role="ingest"),
+    "ingest": Program("payonce.ingest.service", role="ingest", local_environment=_LOOPBACK_WEBHOOKS),
     "processor": Program("payonce.processor.service", role="processor"),
     "recovery": Program("payonce.recovery.service", role="recovery"),
     "ledger": Program("payonce.ledger.service", role="ledger"),
+    "webhooks": Program(
+        "payonce.ingest.webhooks.service", role="ingest", local_environment=_LOOPBACK_WEBHOOKS
+    ),
 }
 ROLES = sorted({program.role for program in PROCESSES.values() if program.role})

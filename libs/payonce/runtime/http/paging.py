@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Generic, TypeVar
 
 from fastapi import Depends, Query
-from pydantic import AfterValidator, AwareDatetime, TypeAdapter
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, TypeAdapter
 from pydantic_core import to_json
 
 from payonce.runtime.http.problems import Problem
@@ -19,15 +19,21 @@ K = TypeVar("K")
 MAX_PAGE_SIZE = 1000
 
 
+def _spelt_out(given: object) -> object:
+    # pydantic would take `2026` or `20260831` for seconds since 1970.
+    if isinstance(given, str) and ":" not in given:
+        raise ValueError("write a time with its zone, such as 2026-08-31T23:59:59Z")
+    return given
+
+
 def _in_utc(moment: datetime) -> datetime:
-    try:
-        return moment.astimezone(UTC)
-    except OverflowError:
-        raise ValueError("the time is out of range") from None
+    if not 1970 <= moment.year < 3000:
+        raise ValueError("the year must be from 1970 to 2999")
+    return moment.astimezone(UTC)
 
 
 # A time in a filter or a cursor. RFC 3339 allows offsets that Postgres refuses.
-Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+Moment = Annotated[AwareDatetime, BeforeValidator(_spelt_out), AfterValidator(_in_utc)]
 
 
 class Page(Model, Generic[T]):

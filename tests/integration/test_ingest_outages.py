@@ -1,0 +1,104 @@
+"""Ingest alone, on stores that these tests may break."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from payonce.local.environment import applied
+from payonce.providers.mpesa.callbacks import MpesaCallbacks, Purpose
+from payonce.providers.settings import MpesaSettings
+from tests.support import eventually
+from tests.support.api import batch_body, demo_merchant, new_id, payonce, payout
+from tests.support.orders import at_once, collection, problem
+from tests.support.topics import read_topic
+
+
+@pytest.fixture(scope="module")
+def stack(open_stack):
+    environment = {"PAYONCE_REQUESTS_PER_KEY_PER_SECOND": "10"}
+    with open_stack(processes=["ingest"], own=("kafka", "postgres"), environment=environment) as stack:
+        yield stack
+        assert not stack.crashes
+
+
+@pytest.fixture
+def shop(stack):
+    shop = demo_merchant(stack)
+    with shop.http:
+        yield shop
+
+
+def callback_path(stack, payment_id):
+    with applied(stack.environment):
+        return f"/callbacks/daraja/{MpesaCallbacks(MpesaSettings()).path(payment_id, 1, Purpose.PUSH)}"
+
+
+def test_with_the_processor_away_a_collection_is_accepted_and_a_stop_ends_its_wait(stack, shop):
+    body = collection(reference=new_id())
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(shop.http.post, "/api/Payments?wait=60", json=body)
+        eventually(lambda: read_topic(stack.settings, "prompt-requested", reference=body["reference"]))
+        assert not waiting.done()
+        assert stack.stop("ingest") == 0
+        assert (waiting.result().status_code, waiting.result().json()["status"]) == (202, "accepted")
+    stack.start("ingest")
+
+
+def test_batches_and_callbacks_do_not_need_postgres(stack, shop):
+    stack.postgres.kill()
+    batch = shop.pay(payout(), payout())
+    assert len(read_topic(stack.settings, "payment-requested", batchId=batch["batchId"])) == 2
+    assert shop.http.get("/readyz").status_code == 200
+
+    stack.kill("ingest")
+    stack.start("ingest", wait=False)
+    payment_id = new_id()
+    eventually(lambda: _answers(shop))
+    answer = shop.http.post(callback_path(stack, payment_id), json={})
+    assert answer.json() == {"ResultCode": 0, "ResultDesc": "Accepted"}
+    assert len(read_topic(stack.settings, "provider-result", paymentId=payment_id)) == 1
+    assert payment_id not in stack.log("ingest")
+
+    stack.postgres.start()
+    stack.start("ingest")
+    shop.pay(payout())
+
+
+def _answers(shop):
+    try:
+        return shop.http.get("/healthz").is_success
+    except httpx.TransportError:
+        return False
+
+
+def test_without_kafka_nothing_is_acknowledged_and_the_same_request_works_later(stack, shop):
+    batch = batch_body([payout()])
+    stack.signal("kafka", signal.SIGSTOP)
+    with ThreadPoolExecutor(2) as threads:
+        sending = [
+            threads.submit(shop.http.post, "/api/PaymentBatches", json=batch),
+            threads.submit(shop.http.post, callback_path(stack, new_id()), json={}),
+        ]
+    stack.signal("kafka", signal.SIGCONT)
+    for response in (one.result() for one in sending):
+        assert (*problem(response), response.headers["Retry-After"]) == (503, "unavailable", "2")
+    eventually(lambda: shop.http.post("/api/PaymentBatches", json=batch).status_code, equals=202)
+    assert read_topic(stack.settings, "payment-requested", batchId=batch["batchId"])
+
+
+def test_it_stops_on_topics_that_are_not_its_databases(stack):
+    environment = stack.environment | {"PAYONCE_KAFKA__PREFIX": "other.", "PAYONCE_PORT": "0"}
+    finished = payonce("run", "ingest", env=environment, timeout=60)
+    assert finished.returncode == 1
+    assert "This database belongs to Kafka cluster" in finished.stdout
+
+
+def test_a_key_past_its_rate_is_told_when_to_come_back(shop):
+    responses = at_once(lambda: shop.http.get("/api/WebhookEndpoints"), 60)
+    refused = [response for response in responses if response.status_code != 200]
+    assert 0 < len(refused) < len(responses)
+    assert {(*problem(one), one.headers["Retry-After"]) for one in refused} == {
+        (429, "too_many_requests", "1")
+    }
