@@ -67,7 +67,7 @@ class Gate(Model):
         return gate._with(recovered_at=now) if self.tripped and not gate.tripped else gate
 
     def pause(self, until: datetime, reason: str | None) -> Self:
-        """Trips the breaker too, so that one call, not a whole backlog, finds out whether the cause is gone."""
+        """Trips the breaker too, so that one call, not a backlog, finds out whether the cause is gone."""
         if until <= self.paused_until:
             return self
         return self._with(paused_until=until, pause_reason=reason, failures=FAILURES_TO_TRIP, probes=0)

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from payonce.providers.findings import Reason
 from payonce.providers.gate import Gate
 from payonce.runtime.database import Connection, execute, fetch_value, load_queries, to_json
 from payonce.schemas.evidence import Evidence, Outcome, Source
 
 SQL = load_queries("payonce.providers", "gates")
 
-# The reason on a reply for a claim that its holder gave up. It says nothing about the provider.
-CLAIM_LAPSED = "lease_over"
 # A backlog, or a replay after a restore, is no news about the provider.
 _NEWS_SECONDS = 10
 
@@ -39,7 +38,8 @@ async def observe(connection: Connection, provider: str, evidence: Sequence[Evid
 
 def _after(gate: Gate, evidence: Sequence[Evidence], now: datetime) -> Gate:
     news = [one for one in evidence if (now - one.at).total_seconds() < _NEWS_SECONDS]
-    calls = [one for one in news if one.source is not Source.CALLBACK and one.reason != CLAIM_LAPSED]
+    # A claim that its holder gave up says nothing about the provider.
+    calls = [one for one in news if one.source is not Source.CALLBACK and one.reason != Reason.LEASE_OVER]
     gate = gate.after_calls(map(_answered, calls), now)
     for one in news:
         if one.pause_seconds:

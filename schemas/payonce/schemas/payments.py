@@ -94,9 +94,14 @@ class Payment(Terms):
         return ()
 
 
+# The reason that asks for one extra query now, and leaves the schedule as it is.
+NOTICE = "provider_notice"
+
+
 class RecoveryNeeded(Event):
     type: Literal["recovery.needed"] = "recovery.needed"
     payment_id: Uuid
+    provider: Label
     version: Version
     attempt: Attempt
     reason: Label

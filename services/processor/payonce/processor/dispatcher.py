@@ -12,7 +12,8 @@ from prometheus_client import Counter, Histogram
 from payonce.processor.rules.lifecycle import cancel, claim
 from payonce.processor.rules.steps import Policy
 from payonce.processor.store import SQL, Payments
-from payonce.providers.gate_store import CLAIM_LAPSED, lock_gate, save_gate
+from payonce.providers.findings import Reason
+from payonce.providers.gate_store import lock_gate, save_gate
 from payonce.providers.interface import Provider, Submitter
 from payonce.runtime.database import Database, fetch_value
 from payonce.runtime.errors import Outage
@@ -29,7 +30,7 @@ from payonce.schemas.topics import Topic
 _SUBMITS = Counter("payonce_submits_total", "Attempts, by what came of them", ["provider", "outcome"])
 _LATENCY = Histogram("payonce_submit_seconds", "How long attempts took", ["provider"])
 _IDLE_SECONDS = 0.25
-_GAVE_UP = Finding(outcome=Outcome.NOT_SENT, reason=CLAIM_LAPSED)
+_GAVE_UP = Finding(outcome=Outcome.NOT_SENT, reason=Reason.LEASE_OVER)
 
 
 class Dispatcher:
@@ -161,7 +162,7 @@ class Dispatcher:
         self._replied.set()
 
     async def _publish_replies(self) -> None:
-        """Keeps each reply until Kafka has it, however long that takes. Meanwhile it holds its call's place."""
+        """Keeps each reply for as long as Kafka takes. Meanwhile it holds its call's place."""
         await self._producer.connect()
         if not self._replies:
             self._replied.clear()

@@ -18,7 +18,7 @@ from payonce.runtime.outbox import Change
 from payonce.runtime.telemetry import log
 from payonce.schemas.base import utc_now
 from payonce.schemas.evidence import Escalation, Evidence, Notice, ProviderResult, Source
-from payonce.schemas.payments import Payment, Status
+from payonce.schemas.payments import NOTICE, Payment, Status
 from payonce.schemas.topics import Topic
 
 _DISPUTES = Counter("payonce_disputes_total", "Evidence that contradicted what was known", ["reason"])
@@ -73,9 +73,7 @@ async def _ask_about_notices(change: Change, notices: list[Notice], now: datetim
         references = [notice.provider_reference for notice in notices]
         rows = await fetch_all(change.connection, SQL["quiet_by_reference"], references=references)
         quiet = [Payment.model_validate_json(row["snapshot"]) for row in rows]
-        change.emit(
-            Topic.NEEDS_RECOVERY, [ask_recovery(payment, "provider_notice", now) for payment in quiet]
-        )
+        change.emit(Topic.NEEDS_RECOVERY, [ask_recovery(payment, NOTICE, now) for payment in quiet])
 
 
 def _report(payment: Payment) -> None:

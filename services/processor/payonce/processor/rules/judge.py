@@ -98,7 +98,7 @@ def _disputed(move: Move, dispute: str, about: Evidence | Decision) -> Payment |
 
 def _succeeded(move: Move, evidence: Evidence) -> Payment | Step:
     payment = move.payment
-    proof = {
+    proof: dict[str, Any] = {
         "proven": True,
         "receipt": payment.receipt or evidence.receipt,
         "provider_reference": payment.provider_reference or evidence.provider_reference,

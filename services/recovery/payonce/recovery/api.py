@@ -1,0 +1,176 @@
+"""The operators' API for cases and providers."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Literal, Self
+
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import Field, StringConstraints, model_validator
+
+from payonce.recovery.desk import MOST_AT_ONCE, Acted, CaseFilter, Desk, ProviderState, Selection, Tally
+from payonce.runtime.http.auth import Operator
+from payonce.runtime.http.bodies import Body, api_router, reply
+from payonce.runtime.http.idempotency import OperatorWrite, Write
+from payonce.runtime.http.paging import Page, Paging
+from payonce.runtime.http.problems import Problem
+from payonce.schemas.base import Label, Model, Remark, Version
+from payonce.schemas.cases import Case
+from payonce.schemas.evidence import Verdict
+from payonce.schemas.ids import Slug, Uuid
+
+CaseId = Annotated[Uuid, Path(alias="id")]
+Explanation = Annotated[Remark, StringConstraints(strip_whitespace=True, min_length=1)]
+
+_STATUS_OF = {"case_not_found": 404, "own_decision": 403, "unknown_operator": 422}
+
+
+class OnCase(Body):
+    version: Version | None = Field(None, description="Refuses the action if the case has changed since")
+
+
+class Assignment(OnCase):
+    owner: Slug | None = Field(None, description="The caller if left out; nobody if null")
+
+
+class Decide(OnCase):
+    outcome: Verdict
+    evidence: Explanation
+    receipt: Label | None = None
+
+
+class Rejection(OnCase):
+    reason: Explanation | None = None
+
+
+class BulkAction(Body):
+    action: Literal["assign", "recheck", "decision", "approve", "reject"]
+    cases: Annotated[
+        dict[Uuid, Version | None],
+        Field(min_length=1, max_length=MOST_AT_ONCE, description="Each caseId with the version that you saw"),
+    ]
+    owner: Slug | None = None
+    outcome: Verdict | None = None
+    evidence: Explanation | None = None
+    reason: Explanation | None = None
+
+    @model_validator(mode="after")
+    def _decision_has_evidence(self) -> Self:
+        if self.action == "decision" and not (self.outcome and self.evidence):
+            raise ValueError("a decision needs an outcome and evidence")
+        return self
+
+
+class RefusedCase(Model):
+    case_id: str
+    code: str
+    detail: str
+
+
+class BulkResult(Model):
+    done: int
+    refused: list[RefusedCase]
+
+
+def _owner(body: Assignment | BulkAction, caller: str) -> str | None:
+    return body.owner if "owner" in body.model_fields_set else caller
+
+
+async def _on_one(
+    write: Write, case_id: str, body: OnCase, act: Callable[[Selection], Awaitable[Acted]]
+) -> Response:
+    async def action() -> Case:
+        acted = await act({case_id: body.version})
+        if refusal := acted.refused.get(case_id):
+            raise Problem(_STATUS_OF.get(refusal.code, 409), refusal.code, str(refusal))
+        return acted.done[0]
+
+    return await write.once(action)
+
+
+def case_router(desk: Desk) -> APIRouter:
+    router = api_router("Cases")
+
+    @router.get("/Cases", response_model=Page[Case])
+    async def list_cases(_: Operator, wanted: Annotated[CaseFilter, Query()], paging: Paging) -> Response:
+        return reply(await desk.find(wanted, paging))
+
+    @router.get("/CaseTallies")
+    async def tally_cases(_: Operator, wanted: Annotated[CaseFilter, Query()]) -> Page[Tally]:
+        """The count and total of the matching cases, by reason and currency."""
+        return Page(items=await desk.tally(wanted), next_cursor=None)
+
+    @router.get("/Cases/{id}")
+    async def get_case(_: Operator, case_id: CaseId) -> Case:
+        if case := await desk.get(case_id):
+            return case
+        raise Problem(404, "case_not_found", "No case has this id.")
+
+    @router.post("/Cases/{id}/assign", response_model=Case)
+    async def assign(write: OperatorWrite, case_id: CaseId, body: Assignment | None = None) -> Response:
+        owner = _owner(body or Assignment(), write.caller)
+        return await _on_one(
+            write, case_id, body or OnCase(), lambda one: desk.assign(write.caller, one, owner)
+        )
+
+    @router.post("/Cases/{id}/recheck", response_model=Case)
+    async def recheck(write: OperatorWrite, case_id: CaseId, body: OnCase | None = None) -> Response:
+        return await _on_one(write, case_id, body or OnCase(), lambda one: desk.recheck(write.caller, one))
+
+    @router.post("/Cases/{id}/decision", response_model=Case)
+    async def decide(write: OperatorWrite, case_id: CaseId, body: Decide) -> Response:
+        decision = (body.outcome, body.evidence, body.receipt)
+        return await _on_one(write, case_id, body, lambda one: desk.decide(write.caller, one, *decision))
+
+    @router.post("/Cases/{id}/approve", response_model=Case)
+    async def approve(write: OperatorWrite, case_id: CaseId, body: OnCase | None = None) -> Response:
+        return await _on_one(write, case_id, body or OnCase(), lambda one: desk.approve(write.caller, one))
+
+    @router.post("/Cases/{id}/reject", response_model=Case)
+    async def reject(write: OperatorWrite, case_id: CaseId, body: Rejection | None = None) -> Response:
+        reason = body and body.reason
+        return await _on_one(
+            write, case_id, body or OnCase(), lambda one: desk.reject(write.caller, one, reason)
+        )
+
+    @router.post("/CaseActions", response_model=BulkResult)
+    async def act_on_many(write: OperatorWrite, body: BulkAction) -> Response:
+        """The same action on many cases. Those that refuse it are listed, and the rest go ahead."""
+
+        async def action() -> BulkResult:
+            acted = await _act_on_many(desk, write.caller, body)
+            refused = [
+                RefusedCase(case_id=id_, code=why.code, detail=str(why)) for id_, why in acted.refused.items()
+            ]
+            return BulkResult(done=len(acted.done), refused=refused)
+
+        return await write.once(action)
+
+    return router
+
+
+def _act_on_many(desk: Desk, operator: str, body: BulkAction) -> Awaitable[Acted]:
+    if body.action == "decision" and body.outcome and body.evidence:
+        return desk.decide(operator, body.cases, body.outcome, body.evidence)
+    if body.action == "assign":
+        return desk.assign(operator, body.cases, _owner(body, operator))
+    if body.action == "reject":
+        return desk.reject(operator, body.cases, body.reason)
+    return (desk.approve if body.action == "approve" else desk.recheck)(operator, body.cases)
+
+
+def provider_router(desk: Desk) -> APIRouter:
+    router = api_router("Providers")
+
+    @router.get("/Providers")
+    async def list_providers(_: Operator) -> Page[ProviderState]:
+        return Page(items=await desk.provider_states(), next_cursor=None)
+
+    @router.post("/Providers/{name}/{action}", response_model=ProviderState)
+    async def pause_or_resume(
+        write: OperatorWrite, name: str, action: Literal["pause", "resume"]
+    ) -> Response:
+        """A pause stops submits until someone resumes. Queries go on."""
+        if name not in desk.providers:
+            raise Problem(404, "provider_not_found", f"The providers are {', '.join(desk.providers)}.")
+        return await write.once(lambda: desk.set_paused(write.caller, name, action == "pause"))
+
+    return router

@@ -1,0 +1,62 @@
+"""Cases in Postgres. The live path and the catch-up end in the same write."""
+
+from collections.abc import Sequence
+
+from pydantic import TypeAdapter
+
+from payonce.recovery.rules.cases import decision_of, follow, with_history
+from payonce.runtime.consumer import Record
+from payonce.runtime.database import Connection, execute, fetch_all, json_array, load_queries, uuid_array
+from payonce.runtime.outbox import Change
+from payonce.runtime.telemetry import log
+from payonce.schemas.base import utc_now
+from payonce.schemas.cases import Case
+from payonce.schemas.payments import Payment, Step
+from payonce.schemas.topics import Topic
+
+SQL = load_queries("payonce.recovery", "cases")
+_HISTORY = TypeAdapter(list[Step])
+
+
+def has_case(snapshot: bytes) -> bool:
+    return b'"hasCase":true' in snapshot
+
+
+async def follow_payments(change: Change, records: Sequence[Record[Payment]]) -> None:
+    """Opens, updates and closes cases as their payments move."""
+    ids = uuid_array({record.event.payment_id for record in records})
+    rows = await fetch_all(change.connection, SQL["lock_for_payments"], ids=ids)
+    stored = sorted(read_cases(rows), key=lambda case: case.payment_version)
+    latest, changed, now = {case.payment_id: case for case in stored}, [], utc_now()
+    for record in records:
+        if case := follow(latest.get(record.event.payment_id), record.event, now):
+            latest[case.payment_id] = case
+            changed.append(case)
+            log.info(case.type, paymentId=case.payment_id, caseId=case.case_id, reason=case.reason)
+    await save(change, changed)
+
+
+def read_cases(rows: Sequence[dict[str, str]]) -> list[Case]:
+    return [Case.model_validate_json(row["snapshot"]) for row in rows]
+
+
+async def with_histories(connection: Connection, cases: Sequence[Case]) -> list[Case]:
+    rows = await fetch_all(connection, SQL["histories"], ids=uuid_array({case.payment_id for case in cases}))
+    histories = {row["payment_id"]: _HISTORY.validate_json(row["history"]) for row in rows}
+    return [with_history(case, histories.get(case.payment_id, ())) for case in cases]
+
+
+async def save(change: Change, cases: Sequence[Case]) -> list[Case]:
+    """Stores and publishes the snapshots, with the decision of each that is an approval."""
+    if not cases:
+        return []
+    snapshots = await with_histories(change.connection, cases)
+    await apply(change.connection, snapshots)
+    change.emit(Topic.ESCALATED, snapshots)
+    change.emit(Topic.PROVIDER_RESULT, filter(None, map(decision_of, snapshots)))
+    return snapshots
+
+
+async def apply(connection: Connection, snapshots: Sequence[Case]) -> None:
+    """The highest version wins."""
+    await execute(connection, SQL["store"], cases=json_array(snapshots))

@@ -1,0 +1,48 @@
+"""What to do next about a quiet payment: wait, ask, or hand it to a person. Never send."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from payonce.schemas.payments import QUIET, Payment, Status
+
+
+@dataclass(frozen=True)
+class Check:
+    attempt: int
+    done: int  # steps of the schedule behind it
+    due_at: datetime | None
+    prompted: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to do now, and where the schedule stands afterwards. No `due_at` ends it."""
+
+    ask: bool = False
+    escalate: str | None = None
+    done: int = 0
+    due_at: datetime | None = None
+
+
+def plan(check: Check, payment: Payment, can_ask: bool, schedule: Sequence[float], now: datetime) -> Plan:
+    """The schedule's first wait is over before a check first falls due."""
+    if payment.status not in QUIET:
+        return Plan()
+    extra = check.prompted and can_ask
+    # A later attempt has its own timer, and will come with its own schedule.
+    if check.due_at is None or check.attempt != payment.attempt:
+        return Plan(ask=extra)
+    if now < check.due_at:
+        return Plan(ask=extra, done=check.done, due_at=check.due_at)
+
+    if can_ask and check.done < len(schedule):
+        # After the last query comes the first wait again, for an answer that arrives by callback.
+        wait = schedule[(check.done + 1) % len(schedule)]
+        return Plan(ask=True, done=check.done + 1, due_at=now + timedelta(seconds=wait))
+    if not can_ask and check.done == 0:
+        # Only a callback can settle it. The first three waits outlast a prompt and a slow callback.
+        return Plan(done=1, due_at=now + timedelta(seconds=sum(schedule[1:3])))
+    if payment.status is Status.ESCALATED:
+        return Plan(ask=extra)
+    return Plan(ask=extra, escalate="checks_exhausted" if can_ask else "nothing_to_ask_by")

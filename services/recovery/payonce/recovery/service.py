@@ -1,0 +1,52 @@
+"""Wires recovery together."""
+
+from functools import partial
+
+from prometheus_client import Gauge
+from pydantic import TypeAdapter
+
+from payonce.providers.registry import open_providers
+from payonce.recovery.api import case_router, provider_router
+from payonce.recovery.case_store import apply, follow_payments, has_case
+from payonce.recovery.checker import Checker, take_needs
+from payonce.recovery.desk import CaseFilter, Desk
+from payonce.runtime.consumer import start_consumer
+from payonce.runtime.database import Database
+from payonce.runtime.http.server import serve_http
+from payonce.runtime.process import Process
+from payonce.runtime.publisher import Changelog, start_publisher
+from payonce.schemas.base import utc_now
+from payonce.schemas.cases import Case
+from payonce.schemas.payments import Payment, RecoveryNeeded
+from payonce.schemas.topics import Topic
+
+_OPEN = Gauge("payonce_open_cases", "Cases that wait for a person")
+_OLDEST = Gauge("payonce_oldest_case_seconds", "The age of the oldest open case")
+_STOPPED = Gauge("payonce_provider_stopped", "1 while a pause or the breaker holds calls back", ["provider"])
+
+
+async def serve(process: Process) -> None:
+    settings = process.settings
+    database = await process.enter(Database(settings.database_url.get_secret_value(), "recovery", size=12))
+    providers = await process.enter(open_providers(settings, database))
+    desk = Desk(database, list(providers), settings.require_second_operator)
+
+    start_publisher(process, database, Changelog(Topic.ESCALATED, TypeAdapter(Case), apply))
+    start_consumer(process, database, Topic.NEEDS_RECOVERY, TypeAdapter(RecoveryNeeded), take_needs)
+    start_consumer(
+        process, database, Topic.PAYMENT_STATUS, TypeAdapter(Payment), follow_payments, wanted=has_case
+    )
+    for name, provider in providers.items():
+        checker = Checker(settings, database, provider)
+        process.keep_running(f"{name} checks", checker.check_due)
+        process.keep_running(f"{name} rechecks", checker.recheck_after_outage, pause=2)
+    process.keep_running("gauges", partial(_measure, desk), pause=15)
+    serve_http(process, database, [case_router(desk), provider_router(desk)], ["operator"])
+
+
+async def _measure(desk: Desk) -> None:
+    for state in await desk.provider_states():
+        _STOPPED.labels(state.provider).set(state.condition != "ok")
+    tallies, now = await desk.tally(CaseFilter(status="open")), utc_now()
+    _OPEN.set(sum(tally.count for tally in tallies))
+    _OLDEST.set(max(((now - tally.oldest_opened_at).total_seconds() for tally in tallies), default=0))

@@ -1,0 +1,65 @@
+-- name: lock
+select snapshot::text from cases where case_id = any(%(ids)s::uuid[]) order by case_id for update
+
+-- name: lock_for_payments
+select snapshot::text from cases where payment_id = any(%(ids)s::uuid[]) order by case_id for update
+
+-- name: histories
+select payment_id::text, history::text from processor.payment_view where payment_id = any(%(ids)s::uuid[])
+
+-- name: store
+insert into cases (
+    case_id, version, payment_id, payment_version, payment_status, status, reason, provider, merchant_id, kind,
+    currency, amount_minor, owner, proposed_by, opened_at, snapshot
+)
+select distinct on ("caseId")
+       "caseId", version, "paymentId", "paymentVersion", "paymentStatus", status, reason, provider, "merchantId",
+       kind, currency, "amountMinor", owner,
+       case when proposal ->> 'approvedBy' is null then proposal ->> 'proposedBy' end, "openedAt", snapshot
+from jsonb_array_elements(%(cases)s::jsonb) as snapshot,
+     jsonb_to_record(snapshot) as "case" (
+         "caseId" uuid, version int, "paymentId" uuid, "paymentVersion" int, "paymentStatus" text, status text,
+         reason text, provider text, "merchantId" text, kind text, currency text, "amountMinor" bigint,
+         owner text, proposal jsonb, "openedAt" timestamptz
+     )
+order by "caseId", version desc
+on conflict (case_id) do update set
+    version = excluded.version, payment_version = excluded.payment_version,
+    payment_status = excluded.payment_status, status = excluded.status, reason = excluded.reason,
+    owner = excluded.owner, proposed_by = excluded.proposed_by, snapshot = excluded.snapshot
+where excluded.version > cases.version
+
+-- name: get
+select snapshot::text from cases where case_id = %(case_id)s
+
+-- name: matching
+-- A fragment: the two queries below read from it.
+select * from cases
+where status = coalesce(%(status)s, status)
+  and (%(payment_id)s::uuid is null or payment_id = %(payment_id)s)
+  and reason = coalesce(%(reason)s, reason)
+  and provider = coalesce(%(provider)s, provider)
+  and merchant_id = coalesce(%(merchant_id)s, merchant_id)
+  and kind = coalesce(%(kind)s, kind)
+  and (%(owner)s::text is null or owner = %(owner)s)
+  and (%(unassigned)s::boolean is null or (owner is null) = %(unassigned)s)
+  and (%(awaiting_approval)s::boolean is null or (proposed_by is not null) = %(awaiting_approval)s)
+  and opened_at >= coalesce(%(opened_from)s::timestamptz, '-infinity')
+  and opened_at < coalesce(%(opened_to)s::timestamptz, 'infinity')
+  and amount_minor >= coalesce(%(min_amount_minor)s::bigint, 0)
+
+-- name: page
+select snapshot::text from matching
+where %(after_id)s::uuid is null or (opened_at, case_id) > (%(after_at)s::timestamptz, %(after_id)s)
+order by opened_at, case_id limit %(limit)s
+
+-- name: tally
+select reason, currency, count(*), sum(amount_minor) as amount_minor, min(opened_at) as oldest_opened_at
+from matching group by reason, currency order by count(*) desc, reason, currency
+
+-- name: is_operator
+select true from live_keys where holder = %(name)s limit 1
+
+-- name: audit
+insert into audit (operator, action, subject, detail)
+select %(operator)s, %(action)s, unnest(%(subjects)s::text[]), %(detail)s
