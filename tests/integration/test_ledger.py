@@ -5,11 +5,17 @@ import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psycopg
 import pytest
 from psycopg import errors
 from psycopg.rows import dict_row
 
+from payonce.ingest import wallets
+from payonce.local.seed import issue_key
+from payonce.runtime.database import Database
+from payonce.runtime.http.server import serve_http
+from payonce.runtime.process import Process
 from payonce.schemas.ledger import Journal, journal_hash
 from tests.support.api import ledger_client, new_id, payonce
 from tests.support.ledger import OperatedWallet
@@ -215,6 +221,38 @@ def test_the_past_can_be_read_back(http, wallet):
         return {one["account"]: one["creditMinor"] for one in dollars["accounts"]}["held"]
 
     assert total_held(held_at) - total_held(lines[0]["at"]) == 1000
+
+
+def test_an_export_has_every_line_of_a_long_statement(ledger, wallet):
+    send(ledger, *(wallet.snapshot("succeeded", 4, kind="collection", amountMinor=100) for _ in range(2100)))
+    eventually(wallet.balances, equals={"posted": 220000, "available": 220000})
+
+    rows = csv.DictReader(io.StringIO(wallet.get("/entries", format="csv").text))
+
+    assert [row["posted"] for row in rows] == [f"{dollars}.00" for dollars in range(100, 2201)]
+
+
+async def test_a_merchant_sees_its_own_wallets_and_no_operators_name(ledger, http, wallet):
+    neighbour = OperatedWallet(http, "7.00")
+    neighbour.post("Wallets", walletId="other")
+    headers = {
+        "Authorization": f"Bearer {issue_key(ledger.database_url, 'ingest', wallet.names['merchantId'])}"
+    }
+    async with Process("ingest", ledger.settings.model_copy(update={"port": 0})) as process:
+        database = await process.enter(Database(ledger.database_url, "ingest"))
+        app = httpx.ASGITransport(serve_http(process, database, [wallets.router(database)], ["merchant"]))
+        async with httpx.AsyncClient(transport=app, base_url="http://ingest", headers=headers) as client:
+
+            async def get(path):
+                return (await client.get(f"/api/Wallets{path}", params=neighbour.names)).json()
+
+            assert (await get("/main"))["availableMinor"] == 10000
+            assert (await get(""))["items"] == [await get("/main")]
+            assert (await get("/other"))["code"] == "wallet_not_found"
+            [line] = (await get("/main/entries"))["items"]
+
+    assert (line["amountMinor"], line["actor"]) == (10000, None)
+    assert wallet.get("/entries").json()["items"][0]["actor"] == "operator-1"
 
 
 def next_journal(entries, balances, sequence=2, wallet_id="main"):

@@ -1,12 +1,12 @@
 """Wallets, holds and the trial balance, from the ledger's views. Both APIs and the console read them here."""
 
-from datetime import UTC, datetime
-from typing import Annotated, Any
+from datetime import datetime
+from typing import Any
 
-from pydantic import AfterValidator, AwareDatetime, BeforeValidator, TypeAdapter
+from pydantic import TypeAdapter
 
 from payonce.runtime.database import Connection, Database, fetch_all, fetch_one, fetch_value, load_queries
-from payonce.runtime.http.paging import Page, PageRequest
+from payonce.runtime.http.paging import Moment, Page, PageRequest
 from payonce.runtime.http.problems import Problem
 from payonce.runtime.outbox import reading
 from payonce.schemas.base import Model
@@ -15,22 +15,6 @@ from payonce.schemas.ledger import Accounts, JournalKind, WalletKey
 from payonce.schemas.money import Currency
 
 SQL = load_queries("payonce.runtime", "wallets")
-
-
-def _spelt_out(given: object) -> object:
-    # pydantic would take `2026` or `20260831` for seconds since 1970.
-    if isinstance(given, str) and ":" not in given:
-        raise ValueError("write a time with its zone, such as 2026-08-31T23:59:59Z")
-    return given
-
-
-def _in_utc(moment: datetime) -> datetime:
-    if not 1970 <= moment.year < 3000:
-        raise ValueError("the year must be from 1970 to 2999")
-    return moment.astimezone(UTC)
-
-
-Moment = Annotated[AwareDatetime, BeforeValidator(_spelt_out), AfterValidator(_in_utc)]
 
 _WALLET_CURSOR = TypeAdapter(tuple[Slug, Slug, Currency])
 _HOLD_CURSOR = TypeAdapter(tuple[Moment, Uuid])

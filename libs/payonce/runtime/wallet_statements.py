@@ -11,9 +11,9 @@ from pydantic import Field, TypeAdapter
 
 from payonce.runtime import spreadsheet
 from payonce.runtime.database import Database, fetch_all, fetch_value
-from payonce.runtime.http.paging import MAX_PAGE_SIZE, Page, PageRequest, Paging
+from payonce.runtime.http.paging import MAX_PAGE_SIZE, Moment, Page, PageRequest, Paging
 from payonce.runtime.outbox import reading
-from payonce.runtime.wallet_reads import SQL, Balances, Moment, find_wallet, shown
+from payonce.runtime.wallet_reads import SQL, Balances, find_wallet, shown
 from payonce.schemas.ledger import Accounts, JournalKind, WalletKey
 from payonce.schemas.money import from_minor
 

@@ -8,8 +8,8 @@ from payonce.runtime import wallet_reads
 from payonce.runtime.database import Database
 from payonce.runtime.http.auth import Operator
 from payonce.runtime.http.bodies import api_router
-from payonce.runtime.http.paging import Page, Paging
-from payonce.runtime.wallet_reads import Hold, Moment, TrialBalance, Wallet
+from payonce.runtime.http.paging import Moment, Page, Paging
+from payonce.runtime.wallet_reads import Hold, TrialBalance, Wallet
 from payonce.runtime.wallet_statements import CSV_TOO, Line, StatementRequest, answer_statement
 from payonce.schemas.ids import Slug
 from payonce.schemas.ledger import JournalKind, WalletKey
