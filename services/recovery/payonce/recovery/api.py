@@ -126,7 +126,7 @@ def case_router(desk: Desk) -> APIRouter:
 
     @router.post("/Cases/{id}/reject", response_model=Case)
     async def reject(write: OperatorWrite, case_id: CaseId, body: Rejection | None = None) -> Response:
-        reason = body and body.reason
+        reason = body.reason if body else None
         return await _on_one(
             write, case_id, body or OnCase(), lambda one: desk.reject(write.caller, one, reason)
         )

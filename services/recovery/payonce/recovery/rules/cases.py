@@ -36,8 +36,8 @@ def follow(latest: Case | None, payment: Payment, now: datetime) -> Case | None:
     decided = step.event == "decision"
     if decided or not (latest.disputed or payment.status is Status.ESCALATED):
         closing = {"status": "closed", "closed_at": now, "proposal": latest.proposal if decided else None}
-        detail = f"{step.outcome or payment.status} by {step.event}"
-        return _next(latest, "case.closed", now, None, detail, **facts, **closing)
+        ending = f"{step.outcome or payment.status} by {step.event}"
+        return _next(latest, "case.closed", now, None, ending, **facts, **closing)
     # A decision holds only for the version that it was made on.
     detail = "The payment moved, so the decision lapsed" if latest.proposal else None
     return _next(latest, "case.updated", now, None, detail, **facts, proposal=None)
