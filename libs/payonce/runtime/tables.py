@@ -1,0 +1,292 @@
+"""CSV and Excel files as people save them, read into numbered rows, and the amounts in them read exactly."""
+
+import csv
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+from payonce.runtime.errors import Fatal
+
+MAX_FILE_BYTES = 50_000_000
+MAX_UNPACKED_BYTES = 200_000_000
+MAX_SHEET_CELLS = 20_000_000  # rows times columns, empty ones included: a sheet is loaded as one rectangle
+MAX_TITLE_ROWS = 100
+
+Cell = str | Decimal | date  # only a workbook has numbers and dates, and a datetime is a date
+Columns = Mapping[str, Collection[str]]  # each column's name, and the other headings that mean it
+_Grid = Iterable[Sequence[object]]
+
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_CELL_ADDRESS = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,9})([0-9]{1,12})""")
+
+
+class TableError(Fatal):
+    """A file or a cell cannot be read. The message says why and what to do."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    number: int  # as a spreadsheet shows it
+    cells: Mapping[str, Cell]
+    fault: str | None = None  # why the cells may be under the wrong headings
+
+    def __getitem__(self, column: str) -> Cell:
+        """An absent cell is empty text. A row with a fault gives no cell."""
+        if self.fault:
+            raise TableError(f"Row {self.number}: {self.fault}")
+        return self.cells.get(column, "")
+
+    def text(self, column: str) -> str:
+        cell = self[column]
+        return f"{cell:f}" if isinstance(cell, Decimal) else str(cell)
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]  # without the empty ones
+    columns: list[str]  # the known columns that the file has
+    ignored: list[str]  # its other headings
+
+
+def read_file(path: Path) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    _check_size(data, path.name)
+    return data
+
+
+def read_table(path: Path, columns: Columns, required: Collection[str]) -> Table:
+    return parse_table(read_file(path), path.name, columns, required)
+
+
+def parse_table(data: bytes, name: str, columns: Columns, required: Collection[str]) -> Table:
+    """The rows under the first header that has every required column. `name` is only for messages."""
+    _check_size(data, name)
+    known = headings(columns)
+    if data.startswith((_ZIP, _OLD_EXCEL)):
+        sheets = _sheets(data, name)
+        sheet = _choose(sheets, known, required, name)
+        return _table(sheets[sheet], known, required, name)
+    text = decode(data, name)
+    glances = {mark: _glance(text, mark) for mark in ",;\t|"}
+    return _table(_records(text, _choose(glances, known, required, name), name), known, required, name)
+
+
+def decode(data: bytes, name: str) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise TableError(
+            f'{name} is not UTF-8 text (line {line}). Save it as "CSV UTF-8" or as an .xlsx workbook.'
+        ) from None
+
+
+def headings(columns: Columns) -> dict[str, str]:
+    """The column for each `heading_key`."""
+    return {heading_key(spelling): name for name, others in columns.items() for spelling in (name, *others)}
+
+
+def heading_key(heading: object) -> str:
+    return "".join(filter(str.isalnum, str(heading).casefold()))
+
+
+def _check_size(data: bytes, name: str) -> None:
+    if len(data) > MAX_FILE_BYTES:
+        raise TableError(f"{name} is over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
+
+
+def _glance(text: str, separator: str) -> list[list[str]]:
+    try:
+        lines = io.StringIO(text[:100_000], newline="")
+        return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), MAX_TITLE_ROWS + 1))
+    except csv.Error:
+        return []
+
+
+def _records(text: str, separator: str, name: str) -> Iterator[list[str]]:
+    # Strict, because a quote left open would otherwise swallow the rows below it.
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    read = 0
+    try:
+        for record in reader:
+            read += 1
+            yield record
+    except csv.Error as error:
+        raise TableError(f"{name}, row {read + 1}: check the quotation marks ({error}).") from None
+
+
+def _sheets(data: bytes, name: str) -> dict[str, Sequence[Sequence[object]]]:
+    try:
+        if data.startswith(_ZIP):
+            _check_unpacked(data, name)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        return {
+            sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+            for sheet in book.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible
+        }
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise TableError(
+            f"{name} cannot be opened as a workbook ({error}). Save it again as .xlsx, with no password."
+        ) from None
+
+
+def _check_unpacked(data: bytes, name: str) -> None:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            raise TableError(f'{name} is not an Excel workbook. Save it as .xlsx or as "CSV UTF-8".')
+        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise TableError(f"{name} unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB. Split it.")
+        cells = 0
+        for part in archive.infolist():
+            with archive.open(part) as file:  # a part longer than it claims to be fails its checksum
+                cells += _area(file.read(part.file_size + 1))
+    if cells > MAX_SHEET_CELLS:
+        raise TableError(
+            f"{name} spans over {MAX_SHEET_CELLS:,} cells. Delete stray cells far from the table, or split it."
+        )
+
+
+def _area(xml: bytes) -> int:
+    height, columns = 0, set()
+    for address in _CELL_ADDRESS.finditer(xml):
+        columns.add(address[1])
+        height = max(height, int(address[2]))
+    widths = (sum((c - 64) * 26**place for place, c in enumerate(name.upper()[::-1])) for name in columns)
+    return height * max(widths, default=0)
+
+
+def _choose(
+    grids: Mapping[str, _Grid], known: Mapping[str, str], required: Collection[str], name: str
+) -> str:
+    """Which sheet, or which separator, gives a header."""
+    lacking = {
+        key: min(
+            (_lacking(cells, known, required) for cells in islice(grid, MAX_TITLE_ROWS + 1)),
+            key=len,
+            default=list(required),
+        )
+        for key, grid in grids.items()
+    }
+    found = [key for key, missing in lacking.items() if not missing]
+    if len(found) > 1:
+        raise TableError(f"{name} has more than one table ({', '.join(map(repr, found))}). Keep only one.")
+    if not found:
+        missing = ", ".join(min(lacking.values(), key=len, default=required))
+        raise TableError(f"{name} needs a header row with {', '.join(required)}. Not found: {missing}.")
+    return found[0]
+
+
+def _lacking(cells: Sequence[object], known: Mapping[str, str], required: Collection[str]) -> list[str]:
+    present = {known.get(heading_key(cell)) for cell in cells}
+    return [column for column in required if column not in present]
+
+
+def _table(grid: _Grid, known: Mapping[str, str], required: Collection[str], name: str) -> Table:
+    numbered = enumerate(grid, 1)
+    at, header = next((n, cells) for n, cells in numbered if not _lacking(cells, known, required))
+    places: dict[str, int] = {}
+    for place, heading in enumerate(header):
+        if (column := known.get(heading_key(heading))) and places.setdefault(column, place) != place:
+            first = header[places[column]]
+            raise TableError(f"{name}, row {at}: {first!r} and {heading!r} both mean {column}. Keep one.")
+    titled = {place for place, heading in enumerate(header) if _cell(heading) != ""}
+    ignored = [str(header[place]).strip() for place in sorted(titled - set(places.values()))]
+
+    cleaned = ((number, list(map(_cell, cells))) for number, cells in numbered)
+    body = [(number, cells) for number, cells in cleaned if cells.count("") < len(cells)]
+    width = max(len(header), min((len(cells) for _, cells in body), default=0))
+    leftmost = min(titled)
+    rows = []
+    for number, cells in body:
+        # An unquoted 1,200 is two cells. It would read as 1, and push the rest of the row to the right.
+        shifted = len(cells) > width or any(
+            cell != "" and place > leftmost and place not in titled for place, cell in enumerate(cells)
+        )
+        fault = "it has a cell with no heading. Put quotes round a value that holds the separator."
+        named = {column: cells[place] for column, place in places.items() if place < len(cells)}
+        rows.append(Row(number, named, fault if shifted else None))
+    return Table(rows, list(places), ignored)
+
+
+def _cell(value: object) -> Cell:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return Decimal(f"{value:.15g}")  # the 15 digits that a spreadsheet keeps: 0.1 + 0.2 is 0.3 there
+    return value if isinstance(value, date) else str(value).strip()
+
+
+_SYMBOLS = {"USD": r"|US\$|\$", "KES": r"|KShs?\.?"}
+_SPELLINGS = {  # by decimal mark
+    mark: re.compile(
+        rf"(?P<whole>[0-9]{{0,20}}|[1-9][0-9]{{0,2}}(?P<gap>[{gap}'\u2019\s])[0-9]{{3}}(?:(?P=gap)[0-9]{{3}}){{0,5}})"
+        rf"(?:[{mark}](?P<fraction>[0-9]{{1,20}}))?"
+    )
+    for mark, gap in (".,", ",.")
+}
+
+
+class Amounts:
+    """Reads one column's amounts. `1,234` means what the column's other cells show the comma to mean.
+
+    `currencies` are those whose code or symbol may stand beside a figure.
+    """
+
+    def __init__(self, column: Iterable[Cell], currencies: Iterable[str] = ()) -> None:
+        self._units = {
+            code: re.compile(rf"^(?:{unit})\s*|\s*(?:{unit})$", re.IGNORECASE)
+            for code in currencies
+            for unit in [re.escape(code) + _SYMBOLS.get(code, "")]
+        }
+        marks = set()
+        for cell in column:
+            for currency in (None, *self._units) if isinstance(cell, str) else ():
+                if readings := self._readings(str(cell), currency):
+                    marks |= set(readings) if len(readings) == 1 else set()
+                    break
+        self._mark = marks.pop() if len(marks) == 1 else None
+
+    def read(self, cell: Cell, currency: str | None = None) -> Decimal:
+        """Signed, in major units. Raises TableError, which names the value but not its row."""
+        if isinstance(cell, Decimal):
+            return cell
+        if cell == "":
+            raise TableError("the amount is empty.")
+        readings = self._readings(str(cell), currency)
+        if not readings:
+            kind = f"an amount in {currency}" if currency else "an amount"
+            raise TableError(f"{str(cell)[:40]!r} is not {kind}. Write it like 1250.50.")
+        if len(values := set(readings.values())) == 1:
+            return values.pop()
+        if self._mark:
+            return readings[self._mark]
+        small, large = sorted(values, key=abs)
+        raise TableError(
+            f"{cell!r} is ambiguous: it could be {large} or {small}. Write it with two decimals, "
+            f"such as {large}.00."
+        )
+
+    def _readings(self, text: str, currency: str | None) -> dict[str, Decimal]:
+        if currency in self._units:
+            text = self._units[currency].sub("", text[:100], count=1) + text[100:]
+        sign = ""
+        if text.startswith("(") and text.endswith(")"):
+            sign, text = "-", text[1:-1]
+        elif text.startswith(("-", "\u2212", "+")):
+            sign, text = "" if text[0] == "+" else "-", text[1:]
+        return {
+            mark: Decimal(f"{sign}{re.sub('[^0-9]', '', match['whole'])}.{match['fraction'] or ''}")
+            for mark, spelling in _SPELLINGS.items()
+            if text and (match := spelling.fullmatch(text))
+        }
