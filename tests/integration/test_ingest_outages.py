@@ -1,4 +1,4 @@
-"""Ingest alone, on stores that these tests may break."""
+"""Ingest on stores that these tests may break."""
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +18,9 @@ from tests.support.topics import read_topic
 @pytest.fixture(scope="module")
 def stack(open_stack):
     environment = {"PAYONCE_REQUESTS_PER_KEY_PER_SECOND": "10"}
-    with open_stack(processes=["ingest"], own=("kafka", "postgres"), environment=environment) as stack:
+    with open_stack(
+        processes=["ingest", "processor"], own=("kafka", "postgres"), environment=environment
+    ) as stack:
         yield stack
         assert not stack.crashes
 
@@ -35,7 +37,21 @@ def callback_path(stack, payment_id):
         return f"/callbacks/daraja/{MpesaCallbacks(MpesaSettings()).path(payment_id, 1, Purpose.PUSH)}"
 
 
+def test_a_wait_outlasts_the_processors_absence(stack, shop):
+    stack.stop("processor")
+    payment = payout()
+    path = f"/api/Payments/{payment['paymentId']}"
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(shop.get, path, wait=60)
+        shop.http.post(f"{path}/cancel")
+        shop.pay(payment)
+        assert problem(shop.http.get(path)) == (503, "unavailable")
+        stack.start("processor")
+        assert waiting.result()["status"] == "cancelled"
+
+
 def test_with_the_processor_away_a_collection_is_accepted_and_a_stop_ends_its_wait(stack, shop):
+    stack.stop("processor")
     body = collection(reference=new_id())
     with ThreadPoolExecutor(1) as thread:
         waiting = thread.submit(shop.http.post, "/api/Payments?wait=60", json=body)

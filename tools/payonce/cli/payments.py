@@ -28,7 +28,7 @@ def status(
     """Show whether each service is ready, or one payment, or a batch's progress."""
     target = Target(folder)
     if id is None:
-        _show_services(_local_urls(stack_folder(folder)) if target.is_local else _configured_urls(), as_json)
+        _show_services(_service_urls(stack_folder(folder) if target.is_local else None), as_json)
         return
     with target.ingest() as ingest:
         what, found = _find(ingest, id, "If it was sent a moment ago, ask again.")
@@ -83,15 +83,15 @@ def _find(ingest: "Client", id: uuid.UUID, advice: str) -> tuple[str, dict[str, 
     raise Fatal(f"This merchant has no payment or batch {id}. {advice}")
 
 
-def _local_urls(path: Path) -> dict[str, str]:
+def _service_urls(local_stack: Path | None) -> dict[str, str]:
     from payonce.local.folder import HOST, Folder
 
-    folder = Folder(path)
-    return {name: f"http://{HOST}:{port}" for name in PROCESSES if (port := folder.recall("ports", name))}
-
-
-def _configured_urls() -> dict[str, str]:
-    urls = {name: url for name in PROCESSES if (url := os.environ.get(f"PAYONCE_{name.upper()}_URL"))}
+    urls = {}
+    for name in PROCESSES:
+        if url := os.environ.get(f"PAYONCE_{name.upper()}_URL"):
+            urls[name] = url
+        elif local_stack and (port := Folder(local_stack).recall("ports", name)):
+            urls[name] = f"http://{HOST}:{port}"
     if not urls:
         raise Fatal(
             "No stack is running here. Start one with `payonce up`, "
