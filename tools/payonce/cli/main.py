@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from payonce.cli import keys, payments, running, wallets
+from payonce.cli import cases, demo, keys, payments, providers, running, wallets
 from payonce.runtime.errors import Fatal, Outage
 
 EXIT_ERROR = 2  # 1 is for a command that ran and found something, such as a difference
@@ -19,9 +19,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo.demo)
 app.command()(running.up)
 app.command()(running.run)
 app.command()(running.migrate)
+app.add_typer(cases.app, name="cases")
+app.add_typer(providers.app, name="providers")
 app.add_typer(wallets.app, name="wallets")
 app.command()(payments.status)
 app.command()(payments.cancel)

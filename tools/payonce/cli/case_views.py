@@ -1,0 +1,90 @@
+"""How cases look in a terminal."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from payonce.cli.output import Columns, Row, print_record, print_table, say
+
+
+def _money(amount_minor: int, currency: str) -> str:
+    from payonce.schemas.money import format_minor
+
+    return format_minor(amount_minor, currency)
+
+
+def _amount(case: Row) -> str:
+    return _money(case["amountMinor"], case["currency"])
+
+
+def _time(moment: str) -> str:
+    return moment[:19].replace("T", " ")
+
+
+def _words(*parts: object) -> str:
+    return ", ".join(str(part) for part in parts if part)
+
+
+def decision(case: Row) -> str | None:
+    if not (proposal := case.get("proposal")):
+        return None
+    approval = f"approved by {proposal['approvedBy']}" if proposal.get("approvedBy") else "awaiting approval"
+    return f"{proposal['outcome']}, by {proposal['proposedBy']}, {approval}"
+
+
+def count_and_total(cases: Sequence[Row]) -> str:
+    totals: Counter[str] = Counter()
+    for case in cases:
+        totals[case["currency"]] += case["amountMinor"]
+    amounts = " and ".join(_money(total, currency) for currency, total in sorted(totals.items()))
+    return f"{count(len(cases))}, {amounts}"
+
+
+def count(cases: int) -> str:
+    return "1 case" if cases == 1 else f"{cases:,} cases"
+
+
+COLUMNS: Columns = {
+    "Case": "caseId",
+    "Opened (UTC)": lambda case: _time(case["openedAt"]),
+    "Status": "status",
+    "Reason": "reason",
+    "Provider": "provider",
+    "Kind": "kind",
+    "Amount": _amount,
+    "Owner": "owner",
+    "Decision": decision,
+}
+
+_FIELDS: Columns = {
+    **COLUMNS,
+    "Evidence": lambda case: (case.get("proposal") or {}).get("evidence"),
+    "Payment": lambda case: f"{case['paymentId']} ({case['paymentStatus']})",
+    "Wallet": lambda case: f"{case['merchantId']}/{case['walletId']}",
+    "Counterparty": lambda case: _words(case["counterparty"].get("name"), case["counterparty"]["account"]),
+    "Reference": "providerReference",
+    "Receipt": "receipt",
+    "Warning": lambda case: (
+        case.get("unansweredClaim")
+        and f"The copy that made claim {case['unansweredClaim']} never replied. If frozen, it may yet send."
+    ),
+    "May be decided": lambda case: _words(*case["outcomes"]) if case["status"] == "open" else None,
+}
+
+
+def print_case(case: Row) -> None:
+    print_record(case, _FIELDS)
+    steps = [
+        (step["at"], step["event"], _words(*map(step.get, ("outcome", "reason", "providerCode", "detail"))))
+        for step in case["history"]
+    ]
+    actions = [
+        (one["at"], one["type"], _words(one.get("actor"), one.get("detail"))) for one in case["actions"]
+    ]
+    say()
+    print_table(
+        [
+            {"at": _time(at), "event": event, "detail": detail}
+            for at, event, detail in sorted(steps + actions, key=lambda line: line[0])
+        ],
+        {"Time (UTC)": "at", "Event": "event", "Detail": "detail"},
+    )

@@ -1,0 +1,32 @@
+"""Which operator a command acts as."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from payonce.cli.target import Target, stack_folder
+from payonce.runtime.errors import Fatal
+
+if TYPE_CHECKING:
+    from payonce.runtime.client import Client
+
+As = Annotated[str | None, typer.Option("--as", help="On a local stack: operator-1 or operator-2.")]
+
+
+def recovery_as(folder: Path | None, operator: str | None) -> "Client":
+    target = Target(folder)
+    if operator is not None:
+        from payonce.local.seed import OPERATORS
+
+        if not target.is_local:
+            raise Fatal(
+                "--as is for a running local stack. Elsewhere, PAYONCE_OPERATOR_KEY says who you are."
+            )
+        if operator not in OPERATORS:
+            raise Fatal(f"--as takes {' or '.join(OPERATORS)}. For anyone else, set PAYONCE_OPERATOR_KEY.")
+        keys = json.loads((stack_folder(folder) / "stack.json").read_text())["operatorKeys"]
+        os.environ["PAYONCE_OPERATOR_KEY"] = keys[OPERATORS.index(operator)]
+    return target.recovery()
