@@ -58,6 +58,9 @@ class Gate(Model):
         return spent._with(probes=self.probes + 1, next_probe_at=now + cooldown)
 
     def after_calls(self, answered: Iterable[bool], now: datetime) -> Self:
+        # These calls began before the pause, so they cannot say that its cause is gone.
+        if now < self.paused_until:
+            return self
         failures = self.failures
         for got_answer in answered:
             failures = 0 if got_answer else min(failures + 1, FAILURES_TO_TRIP)

@@ -2,8 +2,11 @@
 
 import re
 
-# Ids keep their digits: a UUID matches first and is left alone.
-_UUID_OR_NUMBER = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})|\d{7,}")
+# Ids keep their digits: a UUID matches first and is left alone. People write phones in groups, and
+# a grouped number needs nine digits, so that a date is not one.
+_UUID_OR_NUMBER = re.compile(
+    r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})|\d(?: ?\d){8,}|\d(?:-?\d){8,}|\d{7,}", re.IGNORECASE
+)
 
 
 def mask_account(account: str) -> str:

@@ -30,7 +30,7 @@ create index if not exists payments_to_wake on payments (wake_at) where wake_at 
 create index if not exists payments_unresolved on payments (status, created_at)
     where status not in ('succeeded', 'failed', 'cancelled');
 create index if not exists payments_quiet on payments (provider_reference)
-    where status in ('pending', 'unknown', 'escalated');
+    where status in ('pending', 'unknown', 'escalated') or snapshot ->> 'reason' = 'decided_by_operator';
 -- A receipt is credited once, whichever way it arrives.
 create unique index if not exists payments_by_receipt on payments (receipt, provider) where receipt is not null;
 create index if not exists payments_by_age on payments (merchant_id, created_at, payment_id);

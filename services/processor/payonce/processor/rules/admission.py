@@ -1,7 +1,7 @@
 """How a request becomes a payment, or fails to."""
 
 from dataclasses import dataclass
-from datetime import datetime, time
+from datetime import UTC, datetime, time
 
 from payonce.processor.rules.steps import Policy
 from payonce.schemas.payments import Payment, Status, Step
@@ -45,7 +45,8 @@ def admit(
 ) -> Payment:
     start = asked_at
     if request.settlement_date:
-        start = max(start, datetime.combine(request.settlement_date, time.min, policy.time_zone))
+        midnight = datetime.combine(request.settlement_date, time.min, policy.time_zone)
+        start = max(start, midnight.astimezone(UTC))
     reason = due_at = None
     if surroundings.cancelled:
         status, reason = Status.CANCELLED, "cancelled"

@@ -1,11 +1,13 @@
 """The one function that decides what a reply, callback, answer, statement line or decision means."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from payonce.processor.rules.lifecycle import retry_if_safe
 from payonce.processor.rules.steps import Move, Policy
 from payonce.schemas.evidence import Decision, Escalation, Evidence, Outcome, Source, Testimony, Verdict
+from payonce.schemas.money import format_minor
 from payonce.schemas.payments import FINAL, QUIET, Payment, Status, Step
 
 
@@ -74,9 +76,9 @@ def _mismatch(payment: Payment, evidence: Evidence, receipt_taken: bool) -> str 
         return None
     if evidence.amount_minor not in (None, payment.amount_minor):
         return "amount_mismatch"
-    if evidence.receipt and payment.receipt not in (None, evidence.receipt):
-        return "second_receipt"
-    return "receipt_reused" if receipt_taken else None
+    if receipt_taken:
+        return "receipt_reused"
+    return "second_receipt" if evidence.receipt and payment.receipt not in (None, evidence.receipt) else None
 
 
 def _disputed(move: Move, dispute: str, about: Evidence | Decision) -> Payment | Step:
@@ -91,9 +93,22 @@ def _disputed(move: Move, dispute: str, about: Evidence | Decision) -> Payment |
     if fingerprint in payment.disputes:
         return move.note()
     move, disputes = move.disputing(dispute), (*payment.disputes, fingerprint)
+    if isinstance(about, Evidence):
+        move = replace(move, told=move.told | {"detail": _claims(payment, about)})
+    if dispute == "second_receipt" and not payment.proven:
+        # The first receipt is only an operator's word, which must not keep a success off the books.
+        return move.to(Status.SUCCEEDED, disputes=disputes, proven=True)
     if payment.status in FINAL:
         return move.amend(disputes=disputes)
     return move.to(Status.ESCALATED, dispute, disputes=disputes)
+
+
+def _claims(payment: Payment, evidence: Evidence) -> str:
+    """What disputed evidence said. The payment keeps none of it, and whoever takes the case needs it."""
+    amount = evidence.amount_minor and format_minor(evidence.amount_minor, payment.currency)
+    said = {"Amount": amount, "Receipt": evidence.receipt, "Reference": evidence.provider_reference}
+    claims = [f"{name} {value}." for name, value in said.items() if value]
+    return " ".join([*claims, evidence.detail or ""]).strip()[:1000]
 
 
 def _succeeded(move: Move, evidence: Evidence) -> Payment | Step:

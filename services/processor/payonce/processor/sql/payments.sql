@@ -41,8 +41,10 @@ select provider, receipt, payment_id::text from payments
 where receipt = any(array(select jsonb_array_elements_text(%(receipts)s::jsonb)))
 
 -- name: quiet_by_reference
+-- A person's decision does not end the provider's work: it may yet pay, or reject.
 select snapshot::text from payments
-where status in ('pending', 'unknown', 'escalated') and provider_reference = any(%(references)s)
+where (status in ('pending', 'unknown', 'escalated') or snapshot ->> 'reason' = 'decided_by_operator')
+  and provider_reference = any(%(references)s)
 
 -- name: anything_to_claim
 select (select true from payments where provider = %(provider)s and claim_at <= %(now)s

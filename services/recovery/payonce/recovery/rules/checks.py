@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from payonce.schemas.payments import QUIET, Payment, Status
+from payonce.schemas.payments import FINAL, QUIET, Payment, Status
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,12 @@ class Plan:
 
 def plan(check: Check, payment: Payment, can_ask: bool, schedule: Sequence[float], now: datetime) -> Plan:
     """The schedule's first wait is over before a check first falls due."""
-    if payment.status not in QUIET:
-        return Plan()
     extra = check.prompted and can_ask
+    if payment.status not in QUIET:
+        # What only a person's word settled, the provider can still contradict.
+        return Plan(
+            ask=extra and payment.status in FINAL and bool(payment.open_attempts) and not payment.proven
+        )
     # A later attempt has its own timer, and will come with its own schedule.
     if check.due_at is None or check.attempt != payment.attempt:
         return Plan(ask=extra)
