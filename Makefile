@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench constraints
+.PHONY: schemas demo test check bench constraints
 
 demo: .venv/.installed
 	@$(BIN)/payonce demo
@@ -18,6 +18,9 @@ check: .venv/.installed
 
 bench: .venv/.installed
 	$(BIN)/python -m bench $(ARGS)
+
+schemas: .venv/.installed
+	$(BIN)/python -m payonce.schemas.json_schema schemas/json
 
 # Pins whatever .venv now holds.
 constraints:

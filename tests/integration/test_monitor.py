@@ -48,7 +48,7 @@ def start_monitor(settings, tmp_path):
             "PAYONCE_KAFKA__PREFIX": settings.kafka.prefix,
             "PAYONCE_PORT": str(port),
         }
-        command = [sys.executable, "-c", "from payonce.recovery.monitor.service import main; main()"]
+        command = [sys.executable, "-m", "payonce.cli", "run", "monitor"]
         started.append(process := subprocess.Popen(command, env=os.environ | environment, cwd=tmp_path))
         process.url = f"http://127.0.0.1:{port}"
         return process

@@ -93,7 +93,8 @@ class Monitor:
 
     @property
     def ready(self) -> bool:
-        return self.app.tables.recovery.completed.is_set() and not self.app.rebalancing
+        tables: Any = self.app.tables
+        return tables.recovery.completed.is_set() and not self.app.rebalancing
 
     async def _tally(self, stream: Any) -> None:
         async for event in stream.events():
@@ -127,12 +128,14 @@ class Monitor:
         if not due and latest == self._published_start:
             return None
         self._changed -= due
-        self._published_start = latest
+        taking_over, self._published_start = not self._published_start, latest
 
         tallies: defaultdict[str, dict[int, Tally]] = defaultdict(dict)
         for (provider, (start, _)), stored in self._windows.table.items():
             if now - HORIZON_SECONDS < start <= latest:
                 tallies[provider][int(start)] = _WINDOW.validate_python(stored).tally
+        if taking_over:  # the last publisher may have counted more than it lived to publish
+            due |= {(provider, start) for provider, windows in tallies.items() for start in windows}
         due |= {(provider, latest) for provider in tallies}
         for provider, start in sorted(due):
             if start > now - HORIZON_SECONDS:

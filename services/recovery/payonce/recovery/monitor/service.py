@@ -95,8 +95,8 @@ async def _watch(monitor: Monitor, kafka: KafkaSettings) -> None:
 
 def _prepare_topics(kafka: KafkaSettings) -> None:
     admin = Admin(kafka)
-    for topic in (Topic.PROVIDER_RESULT, Topic.PROVIDER_HEALTH):
-        admin.ends(topic)  # says what to do if it is missing
+    for needed in (Topic.PROVIDER_RESULT, Topic.PROVIDER_HEALTH):
+        admin.ends(needed)  # says what to do if it is missing
     cluster = admin.client.list_topics(timeout=TIMEOUT_SECONDS)
     # Should another copy get there first, the error is waited out like an outage.
     for topic in own_topics(kafka, len(cluster.brokers)):

@@ -1,0 +1,52 @@
+"""Writes a JSON Schema for each topic, which any of its records matches, into the folder named."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from payonce.schemas.cases import Case
+from payonce.schemas.dead_letters import DeadLetter
+from payonce.schemas.evidence import ProviderResult
+from payonce.schemas.health import ProviderHealth
+from payonce.schemas.ledger import LedgerResult
+from payonce.schemas.payments import Payment, RecoveryNeeded
+from payonce.schemas.requests import Request
+from payonce.schemas.topics import Topic
+
+RECORDS: dict[Topic, Any] = {
+    Topic.PAYMENT_REQUESTED: Request,
+    Topic.PROMPT_REQUESTED: Request,
+    Topic.PROVIDER_RESULT: ProviderResult,
+    Topic.NEEDS_RECOVERY: RecoveryNeeded,
+    Topic.ESCALATED: Case,
+    Topic.PAYMENT_STATUS: Payment,
+    Topic.LEDGER_RESULT: LedgerResult,
+    Topic.PROVIDER_HEALTH: ProviderHealth,
+    Topic.DEAD_LETTER: DeadLetter,
+}
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        """`type` has a default for Python's sake, but a record without it is refused."""
+        described = super().model_schema(schema)
+        if "schemaVersion" in described["properties"]:
+            described["required"] = list(dict.fromkeys(["type", *described["required"]]))
+        return described
+
+
+def schema_text(topic: Topic) -> str:
+    schema = TypeAdapter(RECORDS[topic]).json_schema(schema_generator=_Generator)
+    return json.dumps({"$schema": _Generator.schema_dialect, **schema, "title": topic}, indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    for topic in Topic:
+        Path(sys.argv[1], f"{topic}.json").write_text(schema_text(topic))
