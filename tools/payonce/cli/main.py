@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from payonce.cli import cases, demo, keys, payments, providers, running, wallets
+from payonce.cli import cases, demo, drill, keys, payments, providers, running, wallets
 from payonce.runtime.errors import Fatal, Outage
 
 EXIT_ERROR = 2  # 1 is for a command that ran and found something, such as a difference
@@ -20,6 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo.demo)
+app.command()(drill.drill)
 app.command()(running.up)
 app.command()(running.run)
 app.command()(running.migrate)

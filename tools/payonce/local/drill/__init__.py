@@ -1,0 +1,1 @@
+"""`payonce drill`: breaks a throwaway stack under load, and counts the damage."""

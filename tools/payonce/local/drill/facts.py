@@ -1,0 +1,100 @@
+"""Collects what the verdict needs from the simulators, the topics and the public APIs."""
+
+import asyncio
+import json
+import re
+from collections.abc import Mapping
+from contextlib import aclosing
+from datetime import datetime
+
+from payonce.local.drill.clients import DEPOSITS_MINOR, Clients
+from payonce.local.drill.verdict import Balance, Facts, Movement
+from payonce.local.simulators.behaviours import BEHAVIOURS
+from payonce.local.simulators.client import Json, Simulator
+from payonce.local.stack import Stack
+from payonce.runtime.admin import Admin, ask
+from payonce.runtime.client import Client
+from payonce.runtime.reader import replay
+from payonce.schemas.topics import Topic
+
+_OUTCOME = re.compile(rb'"status":"(?:succeeded|failed|cancelled)"')
+_SUCCESS = re.compile(r'"ResultCode": ?"?0\b')
+
+
+async def gather_facts(stack: Stack, simulator: Simulator, clients: Clients) -> Facts:
+    moved, (statuses, open_cases, balances), differences = await asyncio.gather(
+        asyncio.to_thread(simulator.movements),
+        asyncio.to_thread(_ask_payonce, stack, clients),
+        _reconcile(stack),
+    )
+    await _hear_the_topic(stack, clients)
+    lies = await asyncio.to_thread(_lies, simulator, {one["paymentId"]: one for one in moved})
+    return Facts(
+        orders=clients.orders,
+        deposits_minor=DEPOSITS_MINOR,
+        movements=[
+            Movement(
+                one["paymentId"] or one["id"],
+                one["amountMinor"] if one["kind"] == "collection" else -one["amountMinor"],
+                datetime.fromisoformat(one["at"]).timestamp(),
+            )
+            for one in moved
+        ],
+        lied_about=set(lies),
+        never_retracted={id_ for id_, retracted in lies.items() if not retracted},
+        statuses=statuses,
+        open_cases=open_cases,
+        balances=balances,
+        differences=differences,
+    )
+
+
+def _ask_payonce(
+    stack: Stack, clients: Clients
+) -> tuple[dict[str, str], dict[str, str], dict[tuple[str, str], Balance]]:
+    statuses = {}
+    with Client(stack.ingest_url, stack.merchant_key, patience_seconds=60) as ingest:
+        for payment in ingest.items("/api/Payments", limit=1000):
+            clients.hear(payment)
+            statuses[payment["paymentId"]] = payment["status"]
+        balances = {
+            (one["walletId"], one["currency"]): Balance(
+                one["postedMinor"] - one["owedMinor"], one["pendingMinor"]
+            )
+            for one in ingest.items("/api/Wallets")
+        }
+    with Client(stack.recovery_url, stack.operator_keys[0], patience_seconds=60) as recovery:
+        open_cases = {
+            case["paymentId"]: case["reason"] for case in recovery.items("/api/Cases", status="open")
+        }
+    return statuses, open_cases, balances
+
+
+async def _hear_the_topic(stack: Stack, clients: Clients) -> None:
+    """Every outcome on `payment-status` has been told to someone: upstream systems and webhooks read it."""
+    kafka = stack.settings.kafka
+    ends = await ask(lambda: Admin(kafka).ends(Topic.PAYMENT_STATUS))
+    async with aclosing(replay(kafka, Topic.PAYMENT_STATUS, {}, ends)) as batches:
+        async for batch in batches:
+            for message in batch.messages:
+                if _OUTCOME.search(value := message.value() or b""):
+                    clients.hear(json.loads(value))
+
+
+def _lies(simulator: Simulator, moved: Mapping[str, Json]) -> dict[str, bool]:
+    """The payments falsely reported as failed, and whether ingest then acknowledged a true callback."""
+    lies = {}
+    for call in simulator.stream("calls"):
+        struck, id_ = [BEHAVIOURS[name] for name in call["behaviours"]], call["paymentId"]
+        if id_ in moved and not all(behaviour.honest for behaviour in struck):
+            lies[id_] = not any("callback_wrong" in behaviour.sets for behaviour in struck) and any(
+                sent["status"] == 200
+                and sent["url"] == moved[id_]["callbackUrl"]
+                and _SUCCESS.search(sent["body"])
+                for sent in simulator.callbacks(id_)
+            )
+    return lies
+
+
+async def _reconcile(stack: Stack) -> list[tuple[str | None, str]]:
+    return []

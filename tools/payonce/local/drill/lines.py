@@ -1,0 +1,103 @@
+"""Loopback TCP proxies that can be cut or stalled."""
+
+import asyncio
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Literal, cast
+
+import uvloop
+
+from payonce.local.folder import HOST, free_port
+
+State = Literal["up", "cut", "stall"]
+
+
+@contextmanager
+def switchboard() -> Iterator[asyncio.AbstractEventLoop]:
+    """The loop that lines run on. It has a thread of its own, since starting a stack blocks."""
+    loop = uvloop.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+class Line:
+    """Carries each connection to the next of `ports` that accepts it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, ports: Sequence[int] = ()) -> None:
+        self.ports = list(ports)
+        self.port = free_port()
+        self.state: State = "up"
+        self.ends: set[_End] = set()
+        self._loop = loop
+        listen = loop.create_server(lambda: _Caller(self), HOST, self.port, backlog=1024)
+        asyncio.run_coroutine_threadsafe(listen, loop).result()
+
+    def set(self, state: State) -> None:
+        """A cut resets every connection. A stall holds what is sent, and delivers it when it ends."""
+
+        def change() -> None:
+            self.state = state
+            for end in list(self.ends):
+                end.obey()
+
+        self._loop.call_soon_threadsafe(change)
+
+
+class _End(asyncio.Protocol):
+    def __init__(self, line: Line) -> None:
+        self.line = line
+        self.other: _End | None = None
+        self._held = bytearray()
+        self._lost = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self.line.ends.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        self._held += data
+        self.obey()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._lost = True
+        self.obey()
+
+    def obey(self) -> None:
+        if self.line.state == "cut":
+            self.transport.abort()
+            self.line.ends.discard(self)
+        elif self.line.state == "up" and self.other:
+            held, self._held = self._held, bytearray()
+            if held and not self.other.transport.is_closing():
+                self.other.transport.write(held)
+            if self._lost:
+                self.other.transport.close()
+                self.line.ends.discard(self)
+
+
+class _Caller(_End):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._dialling = asyncio.create_task(self._dial())
+
+    async def _dial(self) -> None:
+        ports, loop = self.line.ports, asyncio.get_running_loop()
+        ports[:] = ports[1:] + ports[:1]
+        for port in ports.copy():
+            with suppress(OSError):
+                _, far = await loop.create_connection(lambda: _End(self.line), HOST, port)
+                self.other, far.other = far, self
+                self.obey()
+                far.obey()
+                if self not in self.line.ends:
+                    far.transport.close()
+                return
+        self.transport.abort()
+        self.line.ends.discard(self)

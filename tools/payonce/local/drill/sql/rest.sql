@@ -1,0 +1,14 @@
+-- name: work_left
+select (select count(*) from processor.payments
+        where status not in ('succeeded', 'failed', 'cancelled') and status <> 'escalated'),
+       (select count(*) from recovery.checks),
+       (select count(*) from processor.outbox) + (select count(*) from recovery.outbox)
+           + (select count(*) from ledger.outbox)
+
+-- name: positions
+-- Of every consumer. A service's row for its own changelog is its publisher's.
+select topic, partition, next_offset from processor.offsets where topic <> 'payment-status'
+union all
+select topic, partition, next_offset from recovery.offsets where topic <> 'escalated'
+union all
+select topic, partition, next_offset from ledger.offsets where topic <> 'ledger-result'

@@ -1,0 +1,138 @@
+"""Counts the damage. Pure: what moved comes from the simulators, and what was said from the clients."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from payonce.schemas.base import Model
+from payonce.schemas.payments import FINAL, Status
+
+Wallet = tuple[str, str]  # its id and currency
+
+
+@dataclass
+class Order:
+    """A payment as its client knows it."""
+
+    intent: str  # shared by payments of which one at most may be made, as by two taps on one button
+    wallet: Wallet
+    change_minor: int  # what it does to the wallet; positive for a collection
+    accepted: bool = False
+    told: set[tuple[int, str]] = field(default_factory=set)  # each final status seen, with its version
+
+
+class Movement(NamedTuple):
+    payment_id: str
+    change_minor: int
+    at: float = 0
+
+
+class Balance(NamedTuple):
+    posted_minor: int
+    pending_minor: int = 0
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Everything known once the stack is at rest."""
+
+    # From the clients.
+    orders: Mapping[str, Order]
+    deposits_minor: Mapping[Wallet, int]
+    # From the simulators.
+    movements: Sequence[Movement]
+    lied_about: AbstractSet[str]  # reported as failed, and then paid
+    never_retracted: AbstractSet[str]  # those of them whose true outcome never reached Payonce
+    # From Payonce, on trial.
+    statuses: Mapping[str, str]
+    open_cases: Mapping[str, str]  # each one's reason, by payment
+    balances: Mapping[Wallet, Balance]
+    differences: Sequence[tuple[str | None, str]]  # reconciliation's: a payment if any, and the finding
+
+
+class Damage(Model):
+    """The payments, or for the books the findings, under each count."""
+
+    paid_twice: list[str]
+    accepted_and_lost: list[str]
+    without_owner: list[str]
+    told_untrue: list[str]
+    books_differ: list[str]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: len(found) for name, found in self}
+
+
+def judge(facts: Facts) -> Damage:
+    paid = {movement.payment_id for movement in facts.movements}
+    return Damage(
+        paid_twice=sorted(_paid_twice(facts)),
+        accepted_and_lost=sorted(
+            id_
+            for id_, order in facts.orders.items()
+            if (order.accepted or id_ in paid) and id_ not in facts.statuses
+        ),
+        without_owner=sorted(
+            id_
+            for id_, status in facts.statuses.items()
+            if status not in FINAL and id_ not in facts.open_cases
+        ),
+        told_untrue=sorted(
+            id_
+            for id_, order in facts.orders.items()
+            if id_ not in facts.never_retracted
+            and _left_misinformed(order.told, paid=id_ in paid, has_case=id_ in facts.open_cases)
+        ),
+        books_differ=[
+            *_wallets_that_differ(facts),
+            *(finding for id_, finding in facts.differences if id_ not in facts.never_retracted),
+        ],
+    )
+
+
+def _paid_twice(facts: Facts) -> set[str]:
+    """Money that moved more often than it was asked for, which for an unknown id is never."""
+    seen: set[str] = set()
+    found = set()
+    for id_, *_ in facts.movements:
+        order = facts.orders.get(id_)
+        # Once the provider has said "failed", it is right to let another payment take this one's place.
+        intent = order.intent if order and id_ not in facts.lied_about else id_
+        if order is None or intent in seen:
+            found.add(id_)
+        seen.add(intent)
+    return found
+
+
+def _left_misinformed(told: Iterable[tuple[int, str]], *, paid: bool, has_case: bool) -> bool:
+    """A client acts on the first outcome it sees, so a correction takes a later version and a case too."""
+    latest: dict[bool, int] = defaultdict(int)
+    for version, status in told:
+        true = (status == Status.SUCCEEDED) == paid
+        latest[true] = max(latest[true], version)
+    return bool(latest[False]) and not (latest[True] > latest[False] and has_case)
+
+
+def _wallets_that_differ(facts: Facts) -> list[str]:
+    """Money that moved is posted, except where Payonce does not know yet: then it is still set aside."""
+    unresolved = {id_ for id_, status in facts.statuses.items() if status not in FINAL}
+    posted, pending = Counter(facts.deposits_minor), Counter[Wallet]()
+    for id_, change_minor, _ in facts.movements:
+        unknowable = id_ in facts.never_retracted and facts.statuses.get(id_) != Status.SUCCEEDED
+        if id_ in facts.orders and id_ not in unresolved and not unknowable:
+            posted[facts.orders[id_].wallet] += change_minor
+    for id_ in unresolved & facts.orders.keys():
+        if facts.statuses[id_] not in (Status.SCHEDULED, Status.FUNDING):
+            pending[facts.orders[id_].wallet] += max(0, -facts.orders[id_].change_minor)
+    findings = []
+    for wallet in sorted(posted):
+        due, booked = Balance(posted[wallet], pending[wallet]), facts.balances.get(wallet, Balance(0))
+        if booked != due:
+            findings.append(
+                f"{' '.join(wallet)} has {booked.posted_minor} posted and {booked.pending_minor} pending, "
+                f"not {due.posted_minor} and {due.pending_minor}"
+            )
+    return findings
