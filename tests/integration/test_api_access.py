@@ -67,6 +67,8 @@ def test_no_route_shows_or_changes_another_merchants_things(stack, merchant):
     things = {
         "Payments": payment["paymentId"],
         "PaymentBatches": batch["batchId"],
+        "PaymentFiles": batch["batchId"],
+        "Merchant": merchant.id,
         "Wallets": wallet_id,
         "WebhookEndpoints": endpoint["endpointId"],
     }

@@ -155,7 +155,7 @@ def _check_unpacked(data: bytes, name: str) -> None:
                 cells += _area(file.read(part.file_size + 1))
     if cells > MAX_SHEET_CELLS:
         raise TableError(
-            f"{name} spans over {MAX_SHEET_CELLS:,} cells. Delete stray cells far from the table, or split it."
+            f"{name} spans over {MAX_SHEET_CELLS:,} cells. Delete stray cells far from the table."
         )
 
 

@@ -7,7 +7,19 @@ import sys
 
 import typer
 
-from payonce.cli import cases, demo, drill, keys, payments, providers, running, wallets
+from payonce.cli import (
+    cases,
+    dead_letters,
+    demo,
+    drill,
+    keys,
+    payments,
+    providers,
+    reconcile,
+    running,
+    send,
+    wallets,
+)
 from payonce.runtime.errors import Fatal, Outage
 
 EXIT_ERROR = 2  # 1 is for a command that ran and found something, such as a difference
@@ -27,8 +39,11 @@ app.command()(running.migrate)
 app.add_typer(cases.app, name="cases")
 app.add_typer(providers.app, name="providers")
 app.add_typer(wallets.app, name="wallets")
+app.command()(send.send)
 app.command()(payments.status)
 app.command()(payments.cancel)
+app.command()(reconcile.reconcile)
+app.command("dead-letters")(dead_letters.dead_letters)
 app.add_typer(keys.commands("merchant"), name="merchants")
 app.add_typer(keys.commands("operator"), name="operators")
 

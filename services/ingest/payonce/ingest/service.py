@@ -1,6 +1,6 @@
 """`payonce run ingest`: the merchant API and the providers' callbacks."""
 
-from payonce.ingest import batches, callbacks, payments, wallets
+from payonce.ingest import batches, callbacks, files, payments, wallets
 from payonce.ingest.intake import start_intake
 from payonce.ingest.waiting import Waiters
 from payonce.ingest.webhooks import api as webhooks
@@ -19,6 +19,7 @@ async def serve(process: Process) -> None:
     routers = [
         batches.router(database, intake, capabilities),
         payments.router(database, intake, capabilities, Waiters(process, database)),
+        files.router(database, capabilities),
         wallets.router(database),
         webhooks.router(database, load(WebhookSettings)),
         callbacks.router(intake, readers),

@@ -1,0 +1,276 @@
+"""Which rows to send, and under which ids, given what the batch already holds. No I/O.
+
+Two things keep a row from being paid twice. A payment that can be seen is matched to its row, however the
+row is now spelt. One that is still on its way has the id that its row would get again, and the processor
+takes each id once.
+"""
+
+import unicodedata
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from itertools import count
+
+from payonce.runtime.errors import Fatal
+from payonce.schemas.ids import derive_id
+from payonce.schemas.masking import mask_account
+from payonce.schemas.money import format_minor
+
+UNPAID = ("failed", "cancelled")
+
+Payee = tuple[str, str, str]
+
+
+def folded(text: str | None) -> str:
+    """The same for two spellings that differ only in letter case or spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text or "").casefold().split())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Content:
+    currency: str
+    account: str
+    routing_number: str | None = None
+    amount_minor: int
+    name: str | None = None
+    description: str = ""
+    reference: str | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"{format_minor(self.amount_minor, self.currency)} to {self.name or mask_account(self.account)}"
+        )
+
+    @property
+    def payee(self) -> Payee:
+        return self.currency, self.routing_number or "", self.account.casefold()
+
+    @property
+    def money(self) -> tuple[Payee, int]:
+        return self.payee, self.amount_minor
+
+    @property
+    def whole(self) -> tuple[Payee, int, str, str, str]:
+        return *self.money, folded(self.name), folded(self.description), folded(self.reference)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Payout(Content):
+    """A row of the file."""
+
+    row: int
+    given_id: str = ""
+
+    @property
+    def key(self) -> tuple[str, str] | None:
+        if self.given_id:
+            return "paymentId", self.given_id
+        return ("reference", folded(self.reference)) if self.reference else None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Payment(Content):
+    """A payment of the batch."""
+
+    payment_id: str
+    status: str
+    reason: str | None = None
+
+
+class Action(StrEnum):
+    NEW = "new"
+    CORRECTED = "corrected"  # it failed, and the row has been changed since
+    RETRIED = "retried"
+    ALREADY_SENT = "alreadySent"
+    LEFT_UNPAID = "leftUnpaid"
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    payout: Payout
+    action: Action
+    payment_id: str
+    doubt: str | None = None  # why sending it needs a yes of its own
+    remark: str | None = None
+
+    @property
+    def sends(self) -> bool:
+        return self.action in (Action.NEW, Action.CORRECTED, Action.RETRIED)
+
+
+def batch_id_of(merchant_id: str, name: str) -> str:
+    return derive_id("file batch", merchant_id, folded(name))
+
+
+def fingerprint(payouts: Iterable[Payout]) -> str:
+    """The same for files whose rows would get the same ids and move the same money."""
+    return derive_id("file", *sorted(f"{payout.key}{payout.money}" for payout in payouts))
+
+
+def _retry_id(payment_id: str) -> str:
+    """A failed payment has one successor, so two runs that retry it make one payment between them."""
+    return derive_id("file retry", payment_id)
+
+
+@dataclass(eq=False)
+class _Tries:
+    """A payment and its retries. At most one row of the file owns it."""
+
+    payments: list[Payment]
+    owner: Payout | None = None
+    current: Payment = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Not simply the last: a provider may prove that a failed payment was paid after all.
+        self.current = next((one for one in self.payments if one.status not in UNPAID), self.payments[-1])
+
+    @property
+    def unpaid(self) -> bool:
+        return self.current.status in UNPAID
+
+
+def plan(
+    batch_id: str, payouts: Sequence[Payout], payments: Mapping[str, Payment], *, retry_failed: bool = False
+) -> list[Step]:
+    """One step for each row, in the file's order. No id depends on that order."""
+    planner = _Planner(batch_id, payments, retry_failed)
+    rest = planner.match_by_key(sorted(payouts, key=lambda payout: (payout.whole, payout.given_id)))
+    rest = planner.match(rest, lambda one: one.whole)
+    rest = planner.match(rest, lambda one: one.money)
+    # What is left may be an edit of a row that the batch has, with a new amount or a new account.
+    rest = planner.match(rest, lambda one: one.payee, edited=True)
+    rest = planner.match(rest, lambda one: (folded(one.name), one.currency, one.amount_minor), edited=True)
+    rest = planner.match(rest, lambda one: folded(one.name) or None, edited=True)
+    for payout in rest:
+        planner.add_new(payout)
+    return _doubt_twins([planner.steps[payout.row] for payout in payouts])
+
+
+class _Planner:
+    def __init__(self, batch_id: str, payments: Mapping[str, Payment], retry_failed: bool) -> None:
+        self.steps: dict[int, Step] = {}
+        self._batch_id = batch_id
+        self._retry_failed = retry_failed
+        self._places: defaultdict[Payee, count[int]] = defaultdict(count)
+        self._tries: list[_Tries] = []
+        retries = {id: retry for id in payments if (retry := _retry_id(id)) in payments}
+        for id in sorted(payments.keys() - retries.values()):
+            chain = [payments[id]]
+            while retry := retries.get(chain[-1].payment_id, ""):
+                chain.append(payments[retry])
+            self._tries.append(_Tries(chain))
+        self._tries.sort(key=lambda tries: tries.unpaid)  # a row that fits either is taken as paid
+        self._by_id = {one.payment_id: tries for tries in self._tries for one in tries.payments}
+        self._paid = {tries.current.payee: tries.current for tries in self._tries if not tries.unpaid}
+
+    def match_by_key(self, payouts: Iterable[Payout]) -> list[Payout]:
+        rest = []
+        for payout in payouts:
+            # The file of failed rows gives each payment's own id, which ties a corrected row to it.
+            ids = (self._second_id(payout), payout.given_id, self._key_id(payout)) if payout.key else ()
+            tries = next((self._by_id[id] for id in ids if id in self._by_id), None)
+            if tries is None:
+                rest.append(payout)
+            elif tries.owner:
+                raise Fatal(f"Rows {tries.owner.row} and {payout.row} name the same payment. Keep one.")
+            elif tries.unpaid or any(one.money == payout.money for one in tries.payments):
+                self._continue(payout, tries)
+            else:
+                tries.owner = payout
+                self.steps[payout.row] = Step(payout, Action.NEW, ids[0], _changes(payout, tries.current))
+        return rest
+
+    def match(
+        self, payouts: Iterable[Payout], likeness: Callable[[Content], Hashable], *, edited: bool = False
+    ) -> list[Payout]:
+        """Pairs rows with payments that no row owns yet, and returns the other rows."""
+        alike: defaultdict[Hashable, deque[_Tries]] = defaultdict(deque)
+        for tries in self._tries:
+            for one in () if tries.owner else tries.payments:
+                if (mark := likeness(one)) is not None:
+                    alike[mark].append(tries)
+        if not alike:
+            return list(payouts)
+        rest = []
+        for payout in payouts:
+            queue = alike.get(likeness(payout))
+            while queue and queue[0].owner:
+                queue.popleft()
+            if not queue:
+                rest.append(payout)
+                continue
+            tries = queue[0]
+            references = {folded(payout.reference), folded(tries.current.reference)}
+            renamed = len(references) == 2 and "" not in references  # it may be another invoice
+            if tries.unpaid and renamed and edited and payout.payee != tries.current.payee:
+                rest.append(payout)
+            elif tries.unpaid or not (edited or renamed):
+                self._continue(payout, tries)
+            else:
+                tries.owner = payout
+                self.add_new(payout, _changes(payout, tries.current))
+        return rest
+
+    def add_new(self, payout: Payout, doubt: str | None = None) -> None:
+        id = self._key_id(payout) if payout.key else self._next_place(payout)
+        self.steps[payout.row] = Step(payout, Action.NEW, id, doubt)
+
+    def _continue(self, payout: Payout, tries: _Tries) -> None:
+        tries.owner = payout
+        current = tries.current
+        if not tries.unpaid:
+            remark = None
+            if current.money != payout.money:
+                remark = "it failed, and a corrected row was sent in its place"
+            elif current.whole != payout.whole:
+                remark = "it was sent with another name, description or reference, and is not sent again"
+            step = Step(payout, Action.ALREADY_SENT, current.payment_id, remark=remark)
+        elif all(one.money != payout.money for one in tries.payments):
+            paid = self._paid.get(payout.payee) if payout.payee != current.payee else None
+            doubt = _changes(payout, paid) if paid else None
+            step = Step(payout, Action.CORRECTED, _retry_id(current.payment_id), doubt)
+        elif self._retry_failed and current.status == "failed":
+            step = Step(payout, Action.RETRIED, _retry_id(current.payment_id))
+        else:
+            step = Step(payout, Action.LEFT_UNPAID, current.payment_id)
+        self.steps[payout.row] = step
+
+    def _key_id(self, payout: Payout) -> str:
+        return derive_id("file row", self._batch_id, *payout.key or ())
+
+    def _second_id(self, payout: Payout) -> str:
+        """For a changed row that someone chose to pay as well as the original."""
+        return derive_id("file row", self._batch_id, *payout.key or (), *payout.payee, payout.amount_minor)
+
+    def _next_place(self, payout: Payout) -> str:
+        """The amount is left out, so that an edited row collides with its original even if that is unseen."""
+        ids = (derive_id("file payee", self._batch_id, *payout.payee, n) for n in self._places[payout.payee])
+        return next(id for id in ids if id not in self._by_id)
+
+
+def _changes(payout: Payout, earlier: Payment) -> str:
+    where = "" if earlier.payee == payout.payee else " at another account"
+    reference = f" under reference {earlier.reference}" if earlier.reference else ""
+    return (
+        f"Row {payout.row} would pay {payout}, on top of {earlier}{where}{reference} "
+        f"in this batch ({earlier.status})."
+    )
+
+
+def _doubt_twins(steps: list[Step]) -> list[Step]:
+    """A row pasted twice looks just like two payments that are both meant."""
+
+    def likeness(payout: Payout) -> Hashable:
+        return payout.money, folded(payout.description)
+
+    copies = Counter(likeness(step.payout) for step in steps if not step.payout.key)
+    for place, step in enumerate(steps):
+        payout = step.payout
+        if step.sends and not step.doubt and not payout.key and (n := copies[likeness(payout)]) > 1:
+            doubt = (
+                f"Row {payout.row} is one of {n} that pay {payout}. "
+                "If all are meant, give each its own reference."
+            )
+            steps[place] = Step(payout, step.action, step.payment_id, doubt)
+    return steps

@@ -1,0 +1,229 @@
+"""A file's rows as payouts, each checked as the server will check it."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from payonce.cli.send.plan import Payout, folded
+from payonce.providers.check import check
+from payonce.providers.interface import Capabilities, InvalidPayment
+from payonce.runtime import tables
+from payonce.runtime.tables import Amounts, Row, Table, TableError
+from payonce.schemas.money import to_minor
+from payonce.schemas.requests import Counterparty, Kind, PaymentRequested
+
+COLUMNS: tables.Columns = {
+    "paymentId": (),
+    "beneficiaryName": ("name", "payee"),
+    "beneficiaryAccount": ("account", "account number", "phone", "phone number"),
+    "routingNumber": ("routing", "routing no"),
+    "currency": (),
+    "amount": (),
+    "description": (),
+    "reference": ("ref",),
+    # These belong to the command line. They are read so that a file that disagrees is not ignored.
+    "treasuryAccountId": ("wallet", "walletId"),
+    "settlementDate": (),
+}
+_REQUIRED = ("beneficiaryAccount", "currency", "amount")
+_COLUMN_OF = {
+    "amountMinor": "amount",
+    "account": "beneficiaryAccount",
+    "name": "beneficiaryName",
+    "routing_number": "routingNumber",
+    "kind": "currency",
+}
+_ANY_ID = "00000000-0000-0000-0000-000000000000"  # ids come later, and no check depends on them
+_SCIENTIFIC = re.compile(r"([0-9])[.,]([0-9]+)E\+([0-9]{1,2})", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Fault:
+    row: int
+    column: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the rows are checked against."""
+
+    offers: Mapping[str, Capabilities]
+    wallet_id: str
+    settlement_date: date | None
+    today: date
+
+
+class _BadCell(Exception):
+    def __init__(self, column: str, detail: str) -> None:
+        super().__init__(detail)
+        self.column = column
+
+
+def load(path: Path) -> Table:
+    data = tables.read_file(path)
+    if path.suffix.lower() == ".json":
+        table = _json_table(tables.decode(data, path.name), path.name)
+    else:
+        table = tables.parse_table(data, path.name, COLUMNS, _REQUIRED)
+    if not table.rows:
+        raise TableError(f"{path.name} has no payments.")
+    return table
+
+
+def read_payouts(table: Table, terms: Terms) -> tuple[list[Payout], list[Fault]]:
+    amounts = Amounts((row["amount"] for row in table.rows if not row.fault), terms.offers)
+    payouts, faults = [], []
+    first_rows: dict[tuple[str, str], int] = {}
+    for row in table.rows:
+        if row.fault:
+            faults.append(Fault(row.number, None, row.fault))
+            continue
+        try:
+            payout = _payout(row, amounts, terms)
+            if payout.key and (first := first_rows.setdefault(payout.key, row.number)) != row.number:
+                raise _BadCell(payout.key[0], f"row {first} has the same one, and it must name one payment.")
+            payouts.append(payout)
+        except _BadCell as error:
+            faults.append(Fault(row.number, error.column, str(error)))
+        except InvalidPayment as error:
+            faults.append(Fault(row.number, _column(error.field), str(error)))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            detail = "it must be one line of text." if "pattern" in fault["type"] else fault["msg"]
+            faults.append(Fault(row.number, _column(str(fault["loc"][-1])), detail))
+    return payouts, faults
+
+
+def _column(field: str) -> str:
+    field = field.removeprefix("counterparty.")
+    return _COLUMN_OF.get(field, field)
+
+
+def _payout(row: Row, amounts: Amounts, terms: Terms) -> Payout:
+    for column in _REQUIRED:
+        if row[column] == "":
+            raise _BadCell(column, "it is empty. If this row is a total or a note, delete it.")
+    currency = row.text("currency").upper()
+    if currency not in terms.offers:
+        raise _BadCell("currency", f"{currency[:20]!r} is not one of {', '.join(sorted(terms.offers))}.")
+    try:
+        amount_minor = to_minor(amounts.read(row["amount"], currency), currency)
+    except (TableError, ValueError) as error:
+        raise _BadCell("amount", str(error)) from None
+    _check_agreement(row, terms)
+    request = PaymentRequested(
+        payment_id=_ANY_ID,
+        merchant_id="any",
+        wallet_id="any",
+        kind=Kind.PAYOUT,
+        amount_minor=amount_minor,
+        currency=currency,
+        counterparty=Counterparty(
+            account=_account(row, currency),
+            name=_text(row, "beneficiaryName") or None,
+            routing_number=_routing_number(row) or None,
+        ),
+        description=_text(row, "description"),
+        reference=_text(row, "reference") or None,
+    )
+    party = check(request, terms.offers).counterparty
+    return Payout(
+        currency=currency,
+        account=party.account,
+        routing_number=party.routing_number,
+        amount_minor=amount_minor,
+        name=party.name,
+        description=request.description,
+        reference=request.reference,
+        row=row.number,
+        given_id=folded(row.text("paymentId")),
+    )
+
+
+def _check_agreement(row: Row, terms: Terms) -> None:
+    if (wallet := row.text("treasuryAccountId")) and wallet != terms.wallet_id:
+        raise _BadCell("treasuryAccountId", f"the file says {wallet[:64]}, and --wallet {terms.wallet_id}.")
+    if written := row.text("settlementDate"):
+        try:
+            day = date.fromisoformat(written[:10])
+        except ValueError:
+            raise _BadCell("settlementDate", "write the date as YYYY-MM-DD.") from None
+        if max(day, terms.today) != max(terms.settlement_date or terms.today, terms.today):
+            raise _BadCell("settlementDate", f"the file says {day}. Pass --date {day}, or remove it.")
+
+
+def _text(row: Row, column: str) -> str:
+    """Without the apostrophe that keeps a cell of the failed rows from becoming a formula or a number."""
+    return re.sub(r"^'(?=[=+\-@]|[0-9]+$)", "", row.text(column))
+
+
+def _account(row: Row, currency: str) -> str:
+    cell, text = row["beneficiaryAccount"], _text(row, "beneficiaryAccount")
+    if isinstance(cell, date):
+        raise _BadCell("beneficiaryAccount", "it is a date. Format the column as Text and enter it again.")
+    # A phone has a known length, so a zero that was dropped can be put back. A bank account has not.
+    if currency != "KES":
+        if isinstance(cell, Decimal):
+            detail = "it is stored as a number, which drops leading zeros. Store it as text and check it."
+            raise _BadCell("beneficiaryAccount", detail)
+        return text
+    if scientific := _SCIENTIFIC.fullmatch(text):
+        if len(scientific[2]) != int(scientific[3]):
+            detail = f"a spreadsheet rounded it to {text}. Format the column as Text and enter it again."
+            raise _BadCell("beneficiaryAccount", detail)
+        return scientific[1] + scientific[2]
+    return re.sub(r"^([0-9]+)[.,]00?$", r"\1", text)
+
+
+def _routing_number(row: Row) -> str:
+    text = _text(row, "routingNumber")
+    return text.zfill(9) if isinstance(row["routingNumber"], Decimal) else text
+
+
+def _json_table(text: str, name: str) -> Table:
+    """A list of payments, or a batch as the API takes it. Rows are counted from 1."""
+    known = tables.headings(COLUMNS)
+
+    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        named = {known.get(tables.heading_key(field), field): value for field, value in pairs}
+        if len(named) < len(pairs):
+            raise ValueError("an object has the same field twice")
+        return named
+
+    try:
+        document = json.loads(text, parse_float=_number, parse_int=_number, object_pairs_hook=members)
+    except (ValueError, RecursionError) as error:
+        raise TableError(f"{name} is not valid JSON: {error}.") from None
+    batch = document if isinstance(document, dict) else {"payments": document}
+    if not isinstance(payments := batch.pop("payments", None), list):
+        raise TableError(f'{name} must be a list of payments, or an object with one under "payments".')
+    shared = {field: batch[field] for field in ("treasuryAccountId", "settlementDate") if field in batch}
+    rows, fields = [], set(batch)
+    for number, payment in enumerate(payments, 1):
+        if not isinstance(payment, dict):
+            rows.append(Row(number, {}, "it is not an object."))
+            continue
+        fields |= payment.keys()
+        cells = {
+            field: value.strip() if isinstance(value, str) else value
+            for field, value in (shared | payment).items()
+            if field in COLUMNS and value is not None
+        }
+        odd = [field for field, value in cells.items() if not isinstance(value, str | Decimal)]
+        rows.append(Row(number, cells, f"{odd[0]} must be text or a number." if odd else None))
+    return Table(rows, sorted(fields & COLUMNS.keys()), sorted(fields - COLUMNS.keys()))
+
+
+def _number(text: str) -> Decimal:
+    # 1e999999999 is valid JSON, and a gigabyte when written out.
+    if not re.fullmatch(r"[-0-9.]{1,60}([eE][-+]?[0-9]{1,2})?", text):
+        raise ValueError(f"the number {text[:20]} is too long")
+    return Decimal(text)
