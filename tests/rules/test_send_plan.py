@@ -1,0 +1,145 @@
+"""Which rows are sent, and under which ids."""
+
+from collections import Counter
+from dataclasses import asdict, replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from payonce.cli.send.plan import Action, Payment, Payout, batch_id_of, plan
+from payonce.schemas.payments import Status
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+
+BATCH = batch_id_of("demo", "June")
+ANN = Payout(row=2, currency="KES", account="254711000001", amount_minor=1000, name="Ann")
+BOB = replace(ANN, row=3, account="254711000002", name="Bob")
+ANN_1 = replace(ANN, reference="A1")
+NEW_PHONE = "254722000000"
+
+
+def admit(payments, steps, status="succeeded"):
+    """As the processor does: the first request for an id wins."""
+    payments = dict(payments)
+    for step in steps:
+        content = {k: v for k, v in asdict(step.payout).items() if k not in ("row", "given_id")}
+        if step.sends:
+            payments.setdefault(
+                step.payment_id, Payment(**content, payment_id=step.payment_id, status=status)
+            )
+    return payments
+
+
+def after(*rows, status="succeeded"):
+    return admit({}, plan(BATCH, rows, {}), status)
+
+
+def test_ids_never_change_since_a_new_one_would_pay_an_old_file_again():
+    assert BATCH == batch_id_of("demo", " JUNE ") != batch_id_of("other", "June")
+    steps = plan(BATCH, [ANN], {}) + plan(BATCH, [ANN_1], {})
+    steps += plan(BATCH, [ANN], after(ANN, status="failed"), retry_failed=True)
+    assert [step.payment_id[:8] for step in steps] == ["473d1c29", "e48fe09d", "b6588e8a"]
+
+
+@pytest.mark.parametrize(
+    ("sent", "now"),
+    [
+        (ANN, replace(ANN, name="Ann Mfano")),
+        (ANN, replace(ANN, description="Wages")),
+        (ANN, ANN_1),
+        (ANN_1, ANN),
+        (ANN_1, replace(ANN, reference="a1")),
+        (replace(ANN, given_id="1"), replace(ANN, given_id="2")),
+    ],
+)
+def test_an_edit_that_moves_the_same_money_is_already_sent(sent, now):
+    [step] = plan(BATCH, [now], after(sent))
+    assert step.action is Action.ALREADY_SENT
+
+
+@pytest.mark.parametrize(
+    ("sent", "now"),
+    [
+        (ANN, replace(ANN, amount_minor=2000)),
+        (ANN, replace(ANN, account=NEW_PHONE)),
+        (ANN, replace(ANN, account=NEW_PHONE, amount_minor=2000)),
+        (ANN, replace(ANN_1, amount_minor=2000, name=None)),
+        (ANN_1, replace(ANN_1, amount_minor=2000)),
+        (ANN_1, replace(BOB, reference="A1")),
+        (ANN_1, replace(ANN, reference="A2")),
+    ],
+)
+def test_a_change_to_a_paid_row_is_doubted_and_if_agreed_is_paid_once(sent, now):
+    [step] = plan(BATCH, [now], payments := after(sent))
+    assert step.doubt
+    assert len(payments := admit(payments, [step])) == 2
+    for row in sent, now:
+        assert plan(BATCH, [row], payments)[0].action is Action.ALREADY_SENT
+
+
+def test_an_added_row_is_new_but_identical_rows_are_doubted():
+    assert [(s.sends, s.doubt) for s in plan(BATCH, [ANN, BOB], after(ANN))] == [(False, None), (True, None)]
+    assert all(step.doubt for step in plan(BATCH, [ANN, replace(ANN, row=3)], {}))
+    assert not any(step.doubt for step in plan(BATCH, [ANN_1, replace(ANN, row=3, reference="A2")], {}))
+
+
+def test_an_edited_amount_collides_with_an_original_that_cannot_be_seen_yet():
+    assert after(ANN).keys() == after(replace(ANN, amount_minor=2000)).keys()
+
+
+@pytest.mark.parametrize("status", Status)
+def test_only_a_definite_failure_is_retried_and_only_when_asked(status):
+    payments = after(ANN, status=status)
+    assert not plan(BATCH, [ANN], payments)[0].sends
+    assert plan(BATCH, [ANN], payments, retry_failed=True)[0].sends == (status == "failed")
+
+
+@pytest.mark.parametrize("fix", [{"account": NEW_PHONE}, {"amount_minor": 2000}])
+@pytest.mark.parametrize("row", [ANN, ANN_1, replace(ANN, name=None)])
+def test_a_corrected_row_takes_the_place_of_the_one_that_failed(row, fix):
+    [step] = plan(BATCH, [replace(row, **fix)], payments := after(row, status="failed"))
+    assert (step.action, step.doubt) == (Action.CORRECTED, None)
+    assert not plan(BATCH, [row], admit(payments, [step]), retry_failed=True)[0].sends
+
+
+def test_a_correction_that_points_at_someone_already_paid_is_doubted():
+    [failed_id] = failed = after(ANN, status="failed")
+    [step] = plan(BATCH, [replace(BOB, given_id=failed_id)], failed | after(BOB))
+    assert step.doubt
+
+
+def test_a_failure_that_proves_paid_after_all_ends_its_retries():
+    [(id, first)] = (payments := after(ANN, status="failed")).items()
+    payments = admit(payments, plan(BATCH, [ANN], payments, retry_failed=True), "failed")
+    payments[id] = replace(first, status="succeeded")
+    assert not plan(BATCH, [ANN], payments, retry_failed=True)[0].sends
+
+
+_ROW = st.tuples(
+    st.sampled_from("123"), st.sampled_from([10, 20]), st.sampled_from(["", "Bonus"]), st.booleans()
+)
+
+
+@seeded
+@given(st.lists(_ROW, min_size=1, max_size=7), st.randoms(use_true_random=False))
+def test_reruns_pay_each_row_once_whatever_is_resorted_interrupted_unseen_or_failed(shapes, random):
+    rows = [
+        Payout(row=n, currency="KES", account=to, amount_minor=amount, description=why, reference=ref)
+        for n, (to, amount, why, keyed) in enumerate(shapes)
+        for ref in [f"R{n}" if keyed else None]
+    ]
+    owed = Counter(row.money for row in rows)
+    taken, seen = {}, {}
+
+    def paid():
+        return Counter(one.money for one in taken.values() if one.status == "succeeded")
+
+    for _ in range(5):
+        random.shuffle(rows)
+        for step in plan(BATCH, rows, seen, retry_failed=random.random() < 0.7)[: random.randint(0, 7)]:
+            taken = admit(taken, [step], random.choice(["succeeded", "failed"]))
+        seen |= {id: payment for id, payment in taken.items() if random.random() < 0.5}
+        assert paid() <= owed
+    taken = admit(taken, plan(BATCH, rows, taken, retry_failed=True))
+    assert paid() == owed

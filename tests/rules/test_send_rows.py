@@ -1,0 +1,87 @@
+"""From a file's cells to checked payouts, and back out through the file of failed rows."""
+
+from dataclasses import replace
+from datetime import date
+
+import openpyxl
+import pytest
+
+from payonce.cli.send.outcome import Outcome, write_failed
+from payonce.cli.send.plan import Payout
+from payonce.cli.send.rows import Terms, load, read_payouts
+from payonce.providers.registry import all_capabilities
+from payonce.runtime.tables import TableError
+
+WAGE = Payout(row=2, currency="KES", account="254712345678", amount_minor=150000)
+
+
+def read(path, text=None):
+    if text is not None:
+        path.write_text(text)
+    return read_payouts(load(path), Terms(all_capabilities(), "main", None, date(2026, 8, 31)))
+
+
+@pytest.mark.parametrize(
+    "phone", ["0712 345 678", "712345678", "+254712345678", "'0712345678", "712345678.0", "2.54712345678E+11"]
+)
+def test_a_phone_is_the_same_however_it_was_saved(tmp_path, phone):
+    assert read(tmp_path / "a.csv", f"Phone;Currency;Amount\n{phone};kes;1.500,00") == ([WAGE], [])
+
+
+@pytest.mark.parametrize(
+    ("cells", "column", "cause"),
+    [
+        ("2.54712E+11,KES,500", "beneficiaryAccount", "rounded"),
+        (",,9000", "beneficiaryAccount", "total"),
+        ("0712345678,EUR,500", "currency", "KES, USD"),
+        ("0712345678,KES,500.50", "amount", "never rounded"),
+        ("0712345678,KES,-500", "amount", "more than zero"),
+        ("0712345678,KES,$500", "amount", "not an amount in KES"),
+        ("acme,USD,500", "beneficiaryName", "name"),
+        ("0712345678,KES,500,a1", "reference", "row 2"),
+        ('0712345678,KES,500,"two\nlines"', "reference", "one line"),
+        ("0712345678,KES,500,,other", "treasuryAccountId", "--wallet"),
+        ("0712345678,KES,500,,,2026-09-30", "settlementDate", "--date 2026-09-30"),
+    ],
+)
+def test_a_bad_row_is_named_with_its_column_and_cause(tmp_path, cells, column, cause):
+    text = f"account,currency,amount,reference,wallet,settlementDate\n0712345678,KES,10,A1\n{cells}"
+    _, [fault] = read(tmp_path / "a.csv", text)
+    assert (fault.row, fault.column) == (3, column)
+    assert cause in fault.detail
+
+
+def test_a_bank_account_stored_as_a_number_is_refused_since_it_may_have_lost_zeros(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["name", "account", "routingNumber", "currency", "amount"])
+    book.active.append(["A", "0012345", 21000021, "USD", 19.99])
+    book.active.append(["B", 12345, 21000021, "USD", 19.99])
+    book.save(tmp_path / "a.xlsx")
+    [payout], [fault] = read(tmp_path / "a.xlsx")
+    assert (payout.account, payout.routing_number, payout.amount_minor) == ("0012345", "021000021", 1999)
+    assert (fault.row, fault.column) == (3, "beneficiaryAccount")
+
+
+@pytest.mark.parametrize("shape", ["[%s]", '{"settlementDate": "2026-08-01", "payments": [%s]}'])
+def test_json_is_a_list_or_a_batch(tmp_path, shape):
+    payment = '{"beneficiaryAccount": 254712345678, "currency": "KES", "amount": 1500.0, "reference": null}'
+    assert read(tmp_path / "a.json", shape % payment) == ([replace(WAGE, row=1)], [])
+
+
+@pytest.mark.parametrize("text", ["[", "{}", "[]", '[{"amount": 1, "Amount": 2}]', "[1e999999999]"])
+def test_json_that_is_no_list_of_payments_is_refused(tmp_path, text):
+    with pytest.raises(TableError):
+        read(tmp_path / "a.json", text)
+
+
+def test_failed_rows_hold_no_formula_read_back_the_same_and_never_replace_corrections(tmp_path):
+    payout = replace(WAGE, name="=1+1", description='-5, "net"', reference="007")
+    failed = [Outcome(payout, "its-id", "failed", "invalid_account")]
+    path = write_failed(tmp_path / "a.csv", failed)
+
+    assert '"\'=1+1"' in path.read_text()
+    assert read(path) == ([replace(payout, given_id="its-id")], [])
+    assert write_failed(tmp_path / "a.csv", failed) == path
+    path.write_text("corrections")
+    assert write_failed(path, failed).name == "a.failed-2.csv"
+    assert path.read_text() == "corrections"

@@ -1,0 +1,135 @@
+"""Files as people save them, and amounts as people write them."""
+
+import io
+import zipfile
+from decimal import Decimal
+
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from payonce.runtime import tables
+from payonce.runtime.tables import Amounts, TableError, parse_table
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+
+
+def read(data):
+    data = data.encode() if isinstance(data, str) else data
+    table = parse_table(data, "file", {"name": ["payee"], "netAmount": []}, ["name", "netAmount"])
+    return [(row.number, row.text("name"), row.text("netAmount")) for row in table.rows]
+
+
+def workbook(*sheets, **stray):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+        for address, value in stray.items():
+            sheet[address] = value
+    book.save(data := io.BytesIO())
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("data", "number"),
+    [
+        ("name,netAmount\nZoë,0.3", 2),
+        ("\ufeffname;netAmount\r\nZoë;0.3\r\n", 2),
+        ("NET_AMOUNT\t Payee \r0.3\t Zoë \r", 2),
+        ('sep=;\nWages, June\n\n"Name";"Net amount";\n;;\n"Zoë";"0.3";\n\n', 6),
+        ("name,netAmount\nZoë,0.3,\n", 2),
+        (
+            workbook([["Notes"]], [[], ["June"], [None, "Name", "Net Amount"], [], [None, "Zoë", 0.1 + 0.2]]),
+            5,
+        ),
+    ],
+    ids=["plain", "windows", "tabs", "titled", "trailing", "workbook"],
+)
+def test_every_saving_gives_the_same_row_under_its_own_number(data, number):
+    assert read(data) == [(number, "Zoë", "0.3")]
+
+
+REFUSED = {
+    "Save it as": "name,netAmount\nZoë,1".encode("cp1252"),
+    "not UTF-8": "name,netAmount\nZoë,1".encode("utf-16"),
+    "Not found: netAmount": "name,gross\nA,1",
+    "needs a header": "",
+    "both mean name": "name,payee,netAmount\nA,B,1",
+    "row 3: check the quotation": 'name,netAmount\nA,1\n"B,2\nC,3',
+    "Row 2: it has a cell with no heading": "name,netAmount\nA,1,200",
+    "Row 3: it has a cell with no heading": "name,netAmount,note\nA,5,\nB,1,200,",
+    "more than one table": workbook([["name", "netAmount"]], [["name", "netAmount"]]),
+    "stray cells": workbook([["name", "netAmount"]], XFD1048576=1),
+    "cannot be opened": workbook([["name", "netAmount"]])[:500],
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_file_that_cannot_be_trusted_is_refused_with_its_cause(cause):
+    with pytest.raises(TableError, match=cause):
+        read(REFUSED[cause])
+
+
+def test_size_is_limited_packed_and_unpacked(monkeypatch):
+    monkeypatch.setattr(tables, "MAX_FILE_BYTES", 10_000)
+    monkeypatch.setattr(tables, "MAX_UNPACKED_BYTES", 100_000)
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/workbook.xml", " " * 100_001)
+    with pytest.raises(TableError, match="unpacks to over"):
+        read(data.getvalue())
+    with pytest.raises(TableError, match="over the limit"):
+        read("name,netAmount\n" * 1000)
+
+
+@pytest.mark.parametrize(
+    ("cell", "others", "amount"),
+    [
+        ("1,234.50", [], "1234.5"),
+        ("1.234,50", [], "1234.5"),
+        ("1\u202f234,5", [], "1234.5"),
+        ("1'234", [], "1234"),
+        ("1,234,567", [], "1234567"),
+        ("1,234", ["9.50"], "1234"),
+        ("1.234", ["9,50"], "1234"),
+        ("1,234", ["KES 9,50"], "1.234"),
+        ("-20.00", [], "-20"),
+        ("(20.00)", [], "-20"),
+        ("Ksh. 20", [], "20"),
+        (Decimal("1.234"), ["9,50"], "1.234"),
+    ],
+)
+def test_an_amount_is_read_exactly(cell, others, amount):
+    assert Amounts([cell, *others], ["KES"]).read(cell, "KES") == Decimal(amount)
+
+
+@pytest.mark.parametrize("others", [[], ["500", "2,000"], ["9.50", "9,50"], [Decimal("9.5")]])
+@pytest.mark.parametrize("cell", ["1,234", "1.234"])
+def test_an_amount_that_its_column_does_not_settle_is_refused_by_name(cell, others):
+    with pytest.raises(TableError, match=f"'{cell}' is ambiguous"):
+        Amounts([cell, *others]).read(cell)
+
+
+@pytest.mark.parametrize("cell", ["", "-", ".", "1e3", "NaN", "12 34", "1,23,4", "1,234.567,8", "$5", "5%"])
+def test_what_is_not_an_amount_in_its_currency_is_refused(cell):
+    with pytest.raises(TableError):
+        Amounts([cell], ["KES", "USD"]).read(cell, "KES")
+
+
+@seeded
+@given(
+    st.lists(st.tuples(st.integers(0, 10**9), st.sampled_from([0, 1, 2, 3])), min_size=1, max_size=4),
+    st.sampled_from([",.", ".,", " ,", " .", "'."]),
+)
+def test_a_column_in_one_convention_is_read_rightly_or_called_ambiguous(figures, marks):
+    values = [Decimal(digits).scaleb(-places) for digits, places in figures]
+    cells = [f"{value:,f}".translate(str.maketrans(",.", marks)) for value in values]
+    amounts = Amounts(cells)
+    for cell, value in zip(cells, values, strict=True):
+        try:
+            assert amounts.read(cell) == value
+        except TableError as error:
+            assert "ambiguous" in str(error)
+            assert not any(places in (1, 2) for _, places in figures)
