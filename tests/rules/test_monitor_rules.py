@@ -3,12 +3,13 @@
 import json
 import ssl
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from payonce.recovery.monitor.app import own_topics
 from payonce.recovery.monitor.credentials import credentials
-from payonce.recovery.monitor.figures import Part, Tally, Window, health, parts_of
+from payonce.recovery.monitor.figures import Part, Tally, Window, health, parts_of, runs_of
 from payonce.runtime.errors import Fatal
 from payonce.runtime.settings import KafkaSettings
 
@@ -77,6 +78,14 @@ def test_a_record_counts_in_the_window_of_its_own_time():
     records = [evidence("callback", "failed", ago) for ago in (10, 0, 1, 300)]
     parts = parts_of(0, enumerate(records), NOW)
     assert {part.start: part.tally.failed for part in parts} == {NOW - 10: 2, NOW: 1, NOW - 300: 1}
+
+
+def test_a_fetch_is_cut_into_unbroken_runs_of_a_second():
+    records = [
+        SimpleNamespace(offset=offset, timestamp=(NOW - ago) * 1000, value=None)
+        for offset, ago in enumerate([900, 5, 4.5, 3, 5, 2.5, 1])
+    ]
+    assert [[offset for offset, _ in run] for run in runs_of(records, NOW)] == [[1, 2], [3, 4, 5], [6]]
 
 
 def test_a_part_that_comes_again_adds_nothing():

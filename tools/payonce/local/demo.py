@@ -13,6 +13,7 @@ from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Json, Simulator
 from payonce.local.stack import Stack
+from payonce.recovery.reconciliation import read_statement, reconcile
 from payonce.runtime.admin import Admin
 from payonce.runtime.client import Client
 from payonce.schemas.money import format_minor, to_minor
@@ -119,8 +120,6 @@ class _Story:
             _expect(row[0] == sum(row[1:]), "the books and the case should add up to what moved")
 
     def reconcile(self, case: Json) -> None:
-        from payonce.recovery.reconciliation import read_statement, reconcile
-
         statement = read_statement(self._simulator.statement(), "statement.csv")
         with applied(self._stack.environment):
             report = asyncio.run(reconcile(self._stack.settings, statements=[statement]))

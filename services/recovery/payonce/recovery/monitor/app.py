@@ -23,6 +23,7 @@ from payonce.recovery.monitor.figures import (
     Window,
     health,
     parts_of,
+    runs_of,
     window_start,
 )
 from payonce.recovery.monitor.transport import Transport
@@ -99,11 +100,9 @@ class Monitor:
     async def _tally(self, stream: Any) -> None:
         async for event in stream.events():
             now = time.time()
-            # Kafka's timestamp spares the parsing of a long backlog.
-            oldest_ms = (now - HORIZON_SECONDS) * 1000
-            records = ((one.offset, one.value or b"") for one in event.value if one.timestamp > oldest_ms)
-            for part in parts_of(event.message.partition, records, now):
-                await self._parts.send(value=_PART.dump_json(part), partition=0, timestamp=part.start)
+            for run in runs_of(event.value, now):
+                for part in parts_of(event.message.partition, run, now):
+                    await self._parts.send(value=_PART.dump_json(part), partition=0, timestamp=part.start)
 
     async def _add_up(self, stream: Any) -> None:
         async for value in stream:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Annotated, NotRequired
+from typing import Annotated, NotRequired, Protocol
 
 from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
@@ -90,6 +90,28 @@ class Window:
 
 def window_start(timestamp: float) -> int:
     return int(timestamp // WINDOW_SECONDS) * WINDOW_SECONDS
+
+
+class _Fetched(Protocol):
+    offset: int
+    timestamp: int  # Kafka's, in milliseconds
+    value: bytes | None
+
+
+def runs_of(records: Iterable[_Fetched], now: float) -> list[list[tuple[int, bytes]]]:
+    """Cuts a fetch into runs of a second, sparing a long backlog from being parsed.
+
+    After a crash, the part that straddles what was counted is dropped whole. This keeps it small.
+    """
+    runs: list[list[tuple[int, bytes]]] = []
+    oldest_ms, run_ends_ms = (now - HORIZON_SECONDS) * 1000, 0
+    for record in records:
+        if record.timestamp > oldest_ms:
+            if record.timestamp >= run_ends_ms:
+                runs.append([])
+                run_ends_ms = record.timestamp + 1000
+            runs[-1].append((record.offset, record.value or b""))
+    return runs
 
 
 def parts_of(partition: int, records: Iterable[tuple[int, bytes]], now: float) -> list[Part]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import os
 import signal
 import sys
@@ -23,6 +24,7 @@ from payonce.schemas.health import WINDOW_SECONDS, ProviderHealth
 from payonce.schemas.topics import Topic
 
 _STOP_SECONDS = 3
+_REPEAT_SECONDS = 30
 
 
 def _gauge(name: str, meaning: str) -> Gauge:
@@ -43,9 +45,26 @@ _FIGURES: dict[Gauge, Callable[[ProviderHealth], float | None]] = {
 }
 
 
+class _NoRepeats(logging.Filter):
+    """While a broker is away, aiokafka logs a hundred lines a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        line = record.pathname, record.lineno
+        if record.name.startswith("aiokafka") and record.created < self._last.get(line, 0) + _REPEAT_SECONDS:
+            return False
+        self._last[line] = record.created
+        return True
+
+
 def main() -> NoReturn:
     settings = load(ProcessSettings)
     configure_logs("monitor", settings.log_level)
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(_NoRepeats())
     code = 1
     try:
         asyncio.Runner(loop_factory=uvloop.new_event_loop).run(_run(settings))
