@@ -61,6 +61,7 @@ REFUSED = {
     "row 3: check the quotation": 'name,netAmount\nA,1\n"B,2\nC,3',
     "Row 2: it has a cell with no heading": "name,netAmount\nA,1,200",
     "Row 3: it has a cell with no heading": "name,netAmount,note\nA,5,\nB,1,200,",
+    "1,200 may be one number": "name,netAmount,note\nA,5\nB,1,200",
     "more than one table": workbook([["name", "netAmount"]], [["name", "netAmount"]]),
     "stray cells": workbook([["name", "netAmount"]], XFD1048576=1),
     "cannot be opened": workbook([["name", "netAmount"]])[:500],

@@ -26,6 +26,7 @@ Columns = Mapping[str, Collection[str]]  # each column's name, and the other hea
 _Grid = Iterable[Sequence[object]]
 
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_SPLIT_NUMBER = re.compile(r"(?<![^\0])([0-9]{1,3})\0([0-9]{3}(?:\.[0-9]+)?)(?![^\0])")
 _CELL_ADDRESS = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,9})([0-9]{1,12})""")
 
 
@@ -55,6 +56,7 @@ class Table:
     rows: list[Row]  # without the empty ones
     columns: list[str]  # the known columns that the file has
     ignored: list[str]  # its other headings
+    titles: Sequence[list[Cell]] = ()  # the rows above the header
 
 
 def read_file(path: Path) -> bytes:
@@ -133,7 +135,9 @@ def _sheets(data: bytes, name: str) -> dict[str, Sequence[Sequence[object]]]:
             _check_unpacked(data, name)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         return {
-            sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+            sheet.name: book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             for sheet in book.sheets_metadata
             if sheet.visible == SheetVisibleEnum.Visible
         }
@@ -184,8 +188,10 @@ def _choose(
     if len(found) > 1:
         raise TableError(f"{name} has more than one table ({', '.join(map(repr, found))}). Keep only one.")
     if not found:
-        missing = ", ".join(min(lacking.values(), key=len, default=required))
-        raise TableError(f"{name} needs a header row with {', '.join(required)}. Not found: {missing}.")
+        nearest = min([*lacking.values(), list(required)], key=len)
+        raise TableError(
+            f"{name} needs a header row with {', '.join(required)}. Not found: {', '.join(nearest)}."
+        )
     return found[0]
 
 
@@ -196,7 +202,11 @@ def _lacking(cells: Sequence[object], known: Mapping[str, str], required: Collec
 
 def _table(grid: _Grid, known: Mapping[str, str], required: Collection[str], name: str) -> Table:
     numbered = enumerate(grid, 1)
-    at, header = next((n, cells) for n, cells in numbered if not _lacking(cells, known, required))
+    titles = []
+    at, header = next(numbered)
+    while _lacking(header, known, required):
+        titles.append(list(map(_cell, header)))
+        at, header = next(numbered)
     places: dict[str, int] = {}
     for place, heading in enumerate(header):
         if (column := known.get(heading_key(heading))) and places.setdefault(column, place) != place:
@@ -207,24 +217,30 @@ def _table(grid: _Grid, known: Mapping[str, str], required: Collection[str], nam
 
     cleaned = ((number, list(map(_cell, cells))) for number, cells in numbered)
     body = [(number, cells) for number, cells in cleaned if cells.count("") < len(cells)]
-    width = max(len(header), min((len(cells) for _, cells in body), default=0))
+    shortest = min((len(cells) for _, cells in body), default=0)
     leftmost = min(titled)
     rows = []
     for number, cells in body:
         # An unquoted 1,200 is two cells. It would read as 1, and push the rest of the row to the right.
-        shifted = len(cells) > width or any(
+        fault = None
+        if len(cells) > max(len(header), shortest) or any(
             cell != "" and place > leftmost and place not in titled for place, cell in enumerate(cells)
-        )
-        fault = "it has a cell with no heading. Put quotes round a value that holds the separator."
+        ):
+            fault = "it has a cell with no heading. Put quotes round a value that holds the separator."
+        elif len(cells) > shortest and (split := _SPLIT_NUMBER.search("\0".join(map(str, cells)))):
+            fault = (
+                f"it is longer than other rows, so {split[1]},{split[2]} may be one number. "
+                "Put quotes round it, or give every row all its cells."
+            )
         named = {column: cells[place] for column, place in places.items() if place < len(cells)}
-        rows.append(Row(number, named, fault if shifted else None))
-    return Table(rows, list(places), ignored)
+        rows.append(Row(number, named, fault))
+    return Table(rows, list(places), ignored, titles)
 
 
 def _cell(value: object) -> Cell:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return Decimal(f"{value:.15g}")  # the 15 digits that a spreadsheet keeps: 0.1 + 0.2 is 0.3 there
-    return value if isinstance(value, date) else str(value).strip()
+    return value if isinstance(value, date) else str(value).replace("\xa0", " ").strip()
 
 
 _SYMBOLS = {"USD": r"|US\$|\$", "KES": r"|KShs?\.?"}
@@ -264,6 +280,8 @@ class Amounts:
         if cell == "":
             raise TableError("the amount is empty.")
         readings = self._readings(str(cell), currency)
+        if not readings and re.fullmatch(r"[0-9.,]+E[-+][0-9]+", str(cell)):
+            raise TableError(f"{cell!r} may have been rounded by a spreadsheet. Write the amount in full.")
         if not readings:
             kind = f"an amount in {currency}" if currency else "an amount"
             raise TableError(f"{str(cell)[:40]!r} is not {kind}. Write it like 1250.50.")

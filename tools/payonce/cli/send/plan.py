@@ -178,7 +178,8 @@ class _Planner:
                 self._continue(payout, tries)
             else:
                 tries.owner = payout
-                self.steps[payout.row] = Step(payout, Action.NEW, ids[0], _changes(payout, tries.current))
+                doubt = _changes(payout, tries.current)
+                self.steps[payout.row] = Step(payout, Action.NEW, self._second_id(payout), doubt)
         return rest
 
     def match(
