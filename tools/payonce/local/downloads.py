@@ -64,7 +64,7 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
 
 
 def postgres_bin() -> Path:
-    return _from_conda_forge("postgresql", POSTGRES_VERSION) / "bin"
+    return from_conda_forge("postgresql", POSTGRES_VERSION) / "bin"
 
 
 def kafka_jars() -> Path:
@@ -78,10 +78,10 @@ def java() -> Path:
         said = subprocess.run([found, "-version"], capture_output=True, text=True).stderr
         if (version := re.search(r'version "(\d+)', said)) and int(version[1]) >= OLDEST_JAVA:
             return Path(found)
-    return _from_conda_forge("openjdk", "21") / "lib/jvm/bin/java"
+    return from_conda_forge("openjdk", "21") / "lib/jvm/bin/java"
 
 
-def _from_conda_forge(package: str, major_version: str, *, alone: bool = False) -> Path:
+def from_conda_forge(package: str, major_version: str, *, alone: bool = False) -> Path:
     async def install(folder: Path) -> None:
         import rattler
 
@@ -101,7 +101,7 @@ def _from_conda_forge(package: str, major_version: str, *, alone: bool = False) 
 
 def _resolve_kafka(folder: Path) -> None:
     (folder / "pom.xml").write_text(_POM)
-    maven = shutil.which("mvn") or _from_conda_forge("maven", "3", alone=True) / "bin/mvn"
+    maven = shutil.which("mvn") or from_conda_forge("maven", "3", alone=True) / "bin/mvn"
     goal = ["dependency:copy-dependencies", "-DoutputDirectory=libs"]
     environment = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"}
     environment["PATH"] = f"{java().parent}{os.pathsep}{environment.get('PATH', os.defpath)}"
