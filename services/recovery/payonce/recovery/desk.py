@@ -1,5 +1,6 @@
 """What operators do with cases and providers. The API and the console are two faces of it."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -67,6 +68,17 @@ class ProviderState(Model):
 
 
 @dataclass(frozen=True)
+class Alike:
+    """Cases to which any action would do the same."""
+
+    example: Case
+    count: int
+    amount_minor: int
+    changed: bool  # since the operator saw them
+    selection: dict[str, int]
+
+
+@dataclass(frozen=True)
 class Acted:
     done: list[Case]
     refused: dict[str, Refusal]  # by case id
@@ -90,6 +102,22 @@ class Desk:
         async with reading(self.database, "recovery") as connection:
             rows = await fetch_all(connection, _MATCHING + SQL["tally"], **wanted.parameters())
         return [Tally(**row) for row in rows]
+
+    async def survey(self, wanted: CaseFilter, seen: Selection | None = None) -> list[Alike]:
+        """The oldest `MOST_AT_ONCE` that match, or those of them in `seen`, for a preview."""
+        chosen = {"seen": None if seen is None else json.dumps(seen), "limit": MOST_AT_ONCE}
+        async with reading(self.database, "recovery") as connection:
+            rows = await fetch_all(connection, _MATCHING + SQL["alike"], **wanted.parameters(), **chosen)
+        return [
+            Alike(
+                Case.model_validate_json(row["example"]),
+                row["count"],
+                int(row["amount_minor"]),
+                row["changed"],
+                row["selection"],
+            )
+            for row in rows
+        ]
 
     async def get(self, case_id: str) -> Case | None:
         """With the answers to queries made since the case last changed."""

@@ -46,7 +46,38 @@ create table if not exists audit (
     detail   text
 );
 
-grant select, insert, update, delete on checks to payonce_recovery;
+-- The console's sign-ins. Each lasts only while its key is live.
+create table if not exists sessions (
+    digest     text primary key, -- of the cookie
+    key_digest text not null,
+    expires_at timestamptz not null,
+    notice     jsonb -- what the next page will say about the last action
+);
+
+create table if not exists last_reconciliation (
+    only_row    boolean primary key default true check (only_row),
+    finished_at timestamptz not null,
+    differences bigint not null
+);
+
+grant select, insert, update on last_reconciliation to payonce_recovery;
+-- Statements reconciled through the console, so that any copy can show their progress and reports.
+create table if not exists uploads (
+    id         bigint generated always as identity primary key,
+    at         timestamptz not null default now(),
+    operator   text not null,
+    name       text not null,
+    applying   boolean not null,
+    alive_at   timestamptz not null default now(),
+    stage      text default 'Starting', -- null once it has ended
+    failure    text,
+    differences int,
+    report     jsonb compression lz4
+);
+create unique index if not exists uploads_one_at_a_time on uploads ((true)) where stage is not null;
+
+grant select, insert, update on uploads to payonce_recovery;
+grant select, insert, update, delete on checks, sessions to payonce_recovery;
 grant select, insert, update on cases to payonce_recovery;
 grant select, insert on audit to payonce_recovery;
 grant select on live_keys to payonce_ledger;

@@ -33,7 +33,7 @@ where excluded.version > cases.version
 select snapshot::text from cases where case_id = %(case_id)s
 
 -- name: matching
--- A fragment: the two queries below read from it.
+-- A fragment: the three queries below read from it.
 select * from cases
 where status = coalesce(%(status)s, status)
   and (%(payment_id)s::uuid is null or payment_id = %(payment_id)s)
@@ -56,6 +56,17 @@ order by opened_at, case_id limit %(limit)s
 -- name: tally
 select reason, currency, count(*), sum(amount_minor) as amount_minor, min(opened_at) as oldest_opened_at
 from matching group by reason, currency order by count(*) desc, reason, currency
+
+-- name: alike
+select count(*), sum(amount_minor) as amount_minor, changed, jsonb_object_agg(case_id, version) as selection,
+       (select snapshot::text from cases where case_id = min(chosen.case_id::text)::uuid) as example
+from (
+    select *, coalesce((%(seen)s::jsonb ->> case_id::text)::int <> version, false) as changed from matching
+    where %(seen)s::jsonb is null or %(seen)s::jsonb ? case_id::text
+    order by opened_at, case_id limit %(limit)s
+) as chosen, jsonb_to_record(snapshot) as facts (outcomes jsonb, proposal jsonb, "unansweredClaim" text)
+group by changed, status, reason, kind, currency, outcomes, proposal, "unansweredClaim" is null
+order by count(*) desc, reason
 
 -- name: is_operator
 select true from live_keys where holder = %(name)s limit 1

@@ -1,0 +1,72 @@
+"""The templates, and how they write times, ages and money."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from payonce.recovery.console import words
+from payonce.schemas.base import utc_now
+from payonce.schemas.ids import short_code
+from payonce.schemas.masking import mask_account
+from payonce.schemas.money import format_minor, from_minor
+
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
+
+
+def age(moment: datetime) -> str:
+    seconds = max(0, int((utc_now() - moment).total_seconds()))
+    return next((f"{seconds // size} {unit}" for unit, size in _UNITS if seconds >= size), f"{seconds} s")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def money(amount_minor: int, currency: str) -> str:
+    try:
+        return format_minor(int(amount_minor), currency)
+    except ValueError:  # a reconciliation may find a record whose currency does not exist
+        return f"{amount_minor:,} minor units of {currency}"
+
+
+def without_account(reference: str, account: str) -> str:
+    """M-Pesa's references may end in the phone. The rest stays whole, for quoting to the provider."""
+    number = account[-9:]
+    return reference.replace(number, mask_account(number))
+
+
+def totals(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """One sum for each currency, since two currencies never add up."""
+    sums: Counter[str] = Counter()
+    for row in rows:
+        sums[row["currency"]] += int(row["amount_minor"])
+    return [format_minor(sums[currency], currency) for currency in sorted(sums)]
+
+
+def templates(zone: ZoneInfo) -> Environment:
+    environment = Environment(
+        loader=PackageLoader("payonce.recovery.console"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals |= {"words": words, "zone": zone.key, "now": utc_now}
+    environment.filters |= {
+        "age": age,
+        "counted": counted,
+        "totals": totals,
+        "money": money,
+        "figure": lambda minor, currency: f"{from_minor(minor, currency):,}",
+        "number": "{:,}".format,
+        "local": lambda moment, form="%d %b %Y, %H:%M:%S": moment.astimezone(zone).strftime(form),
+        "account": mask_account,
+        "without": without_account,
+        "short_code": short_code,
+    }
+    return environment
