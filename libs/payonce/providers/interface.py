@@ -1,6 +1,6 @@
 """What Payonce needs from a provider. Adapters report findings; they never decide a payment's fate."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Protocol, runtime_checkable
@@ -89,9 +89,15 @@ class RecordedPayment:
     finding: Finding  # with the provider's reference and amount
 
 
+# Awaited before each request, so that the caller can keep to a rate limit.
+WaitTurn = Callable[[], Awaitable[None]]
+
+
 @runtime_checkable
 class RecordKeeper(Protocol):
     """A provider that can list what it did, for reconciliation. The others export statements."""
 
-    def recorded_payments(self, since: datetime, until: datetime) -> AsyncIterator[RecordedPayment]:
+    def recorded_payments(
+        self, since: datetime, until: datetime, wait_turn: WaitTurn | None = None
+    ) -> AsyncIterator[RecordedPayment]:
         """Those created from `since` to just before `until`. Raises Outage rather than leave any out."""

@@ -19,7 +19,7 @@ from payonce.providers.increase.replies import (
     read_error,
     read_transfer,
 )
-from payonce.providers.interface import RecordedPayment
+from payonce.providers.interface import RecordedPayment, WaitTurn
 from payonce.providers.settings import IncreaseSettings, required, required_secret
 from payonce.providers.transport import Transport
 from payonce.runtime.errors import Outage
@@ -87,10 +87,12 @@ class Increase:
             return found(Outcome.UNKNOWN, Reason.NOT_FOUND, code=error.provider_code, detail=error.detail)
         return unanswered(error)
 
-    async def recorded_payments(self, since: datetime, until: datetime) -> AsyncIterator[RecordedPayment]:
+    async def recorded_payments(
+        self, since: datetime, until: datetime, wait_turn: WaitTurn | None = None
+    ) -> AsyncIterator[RecordedPayment]:
         filters = {"created_at.on_or_after": since.isoformat(), "created_at.before": until.isoformat()}
         while True:
-            page = await self._page(filters)
+            page = await self._page(filters, wait_turn)
             for transfer in page.data:
                 ours = _OUR_KEY.fullmatch(transfer.idempotency_key or "")
                 yield RecordedPayment(ours[1] if ours else None, transfer.created_at, read_transfer(transfer))
@@ -98,8 +100,10 @@ class Increase:
                 return
             filters["cursor"] = page.next_cursor
 
-    async def _page(self, filters: dict[str, str]) -> Page:
+    async def _page(self, filters: dict[str, str], wait_turn: WaitTurn | None) -> Page:
         for _ in range(_TRIES_PER_PAGE):
+            if wait_turn:
+                await wait_turn()
             page = await self._get(f"{TRANSFERS}?{urlencode(filters)}", Page)
             if isinstance(page, Page):
                 return page

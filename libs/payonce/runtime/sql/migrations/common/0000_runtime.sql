@@ -15,6 +15,8 @@ create table if not exists offsets (
     primary key (topic, partition)
 ) with (fillfactor = 20);
 
+create or replace view positions as select topic, partition, next_offset from offsets;
+
 -- One row holds all the events of one transaction, so none can be published without the rest.
 create table if not exists outbox (
     id     bigint generated always as identity primary key,
@@ -54,3 +56,4 @@ begin
     execute format('grant select, insert, delete on outbox to %I', 'payonce_' || current_schema());
 end $$;
 grant select on unpublished to payonce_ingest, payonce_processor, payonce_recovery, payonce_ledger;
+grant select on positions to payonce_recovery;

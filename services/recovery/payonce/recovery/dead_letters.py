@@ -1,0 +1,77 @@
+"""Refused records: which there are, and sending one through again."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import aclosing, suppress
+from datetime import datetime
+from functools import partial
+
+from pydantic import ValidationError
+
+from payonce.recovery.desk import audit
+from payonce.recovery.replaying import replay_all
+from payonce.runtime.admin import Admin, ask
+from payonce.runtime.database import Database
+from payonce.runtime.errors import Fatal
+from payonce.runtime.producer import Outgoing, Producer
+from payonce.runtime.settings import KafkaSettings, Settings
+from payonce.schemas.dead_letters import DeadLetter, Origin
+from payonce.schemas.topics import Topic
+
+
+async def find_letters(
+    kafka: KafkaSettings, wanted: Callable[[DeadLetter], bool], *, limit: int, since: datetime | None = None
+) -> tuple[list[DeadLetter], bool]:
+    """The newest `limit`, oldest first and one for each origin, and whether there are older ones too."""
+    admin, topic = Admin(kafka), Topic.DEAD_LETTER
+    start = await ask(lambda: admin.positions_at(topic, since) if since else admin.starts(topic))
+    letters: dict[str, DeadLetter] = {}
+    more = False
+    async for batch in replay_all(kafka, topic, start, await ask(lambda: admin.ends(topic))):
+        for message in batch.messages:
+            with suppress(ValidationError):
+                if wanted(letter := DeadLetter.model_validate_json(message.value() or b"")):
+                    letters.setdefault(str(letter.origin), letter)
+            if len(letters) > limit:
+                del letters[next(iter(letters))]
+                more = True
+    return list(letters.values()), more
+
+
+async def letters_at(kafka: KafkaSettings, origins: Collection[str]) -> list[DeadLetter]:
+    """Raises Fatal unless every origin is a refused record's: nothing else may be copied."""
+    letters, _ = await find_letters(kafka, lambda letter: str(letter.origin) in origins, limit=len(origins))
+    if unknown := set(origins) - {str(letter.origin) for letter in letters}:
+        raise Fatal(f"No dead letter has the origin {min(unknown)}. `payonce dead-letters` lists them.")
+    return letters
+
+
+async def _originals(kafka: KafkaSettings, origins: Sequence[Origin]) -> list[Outgoing]:
+    """The refused records' own keys and bytes, in each partition's order."""
+    admin, records = Admin(kafka), []
+    for topic, partition in sorted({(origin.topic, origin.partition) for origin in origins}):
+        offsets = {one.offset for one in origins if (one.topic, one.partition) == (topic, partition)}
+        first, last = min(offsets), max(offsets)
+        if first >= (await ask(partial(admin.starts, topic))).get(partition, first + 1):
+            async with aclosing(
+                replay_all(kafka, topic, {partition: first}, {partition: last + 1})
+            ) as batches:
+                async for batch in batches:
+                    for message in batch.messages:
+                        if message.offset() in offsets:
+                            offsets.remove(message.offset() or 0)
+                            records.append(Outgoing(topic, message.key() or b"", message.value() or b""))
+        if offsets:
+            raise Fatal(f"{topic} no longer holds {topic}:{partition}:{min(offsets)}. Nothing was sent.")
+    return records
+
+
+async def resend(settings: Settings, operator: str, origins: Sequence[Origin]) -> None:
+    """Copies each record to the end of its topic. Every reader takes a repeat, so twice is as once."""
+    records = await _originals(settings.kafka, origins)
+    async with (
+        Database(settings.database_url.get_secret_value(), "recovery", size=1) as database,
+        database.connection() as connection,
+        Producer(settings.kafka) as producer,
+    ):
+        await audit(connection, operator, "dead_letter.resent", [str(origin) for origin in origins])
+        await producer.write(records)

@@ -1,0 +1,19 @@
+"""Compares the topics, the payments, the books and the providers' records."""
+
+from payonce.recovery.reconciliation.applying import Applying
+from payonce.recovery.reconciliation.report import Applied, Coverage, Difference, LastRun, Report
+from payonce.recovery.reconciliation.run import last_run, reconcile
+from payonce.recovery.reconciliation.statement import Statement, read_statement
+
+__all__ = [
+    "Applied",
+    "Applying",
+    "Coverage",
+    "Difference",
+    "LastRun",
+    "Report",
+    "Statement",
+    "last_run",
+    "read_statement",
+    "reconcile",
+]

@@ -1,0 +1,136 @@
+"""Which payment each line of a statement is, and which cases a statement lacks. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+from itertools import islice
+
+from payonce.recovery.reconciliation.statement import Line, Statement
+from payonce.schemas.ids import short_code
+from payonce.schemas.requests import Kind
+
+# Around a payment's attempts, when its line may be dated: clocks differ, and M-Pesa has a queue.
+BEFORE = timedelta(minutes=5)
+AFTER = timedelta(hours=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    payment_id: str
+    merchant_id: str
+    wallet_id: str
+    kind: str
+    amount_minor: int
+    account: str
+    version: int
+    status: str
+    receipt: str | None
+    proven: bool
+    moving: bool  # its answer may be on the way
+    first_sent_at: datetime | None
+    last_sent_at: datetime | None
+    heard: Collection[str] = ()  # the ids of statements' evidence in its history
+
+
+class By(StrEnum):
+    RECEIPT = "receipt"
+    REFERENCE = "reference"
+    LIKENESS = "likeness"  # amount, time and masked phone leave one line for one payment
+    REPEAT = "repeat"  # like one payment alone, which has another receipt
+    RIVALRY = "rivalry"  # like a payment with no receipt, but so are others
+    NOTHING = "nothing"
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    line: Line
+    by: By
+    payment: Candidate | None = None
+
+    @property
+    def proven(self) -> Candidate | None:
+        return self.payment if self.by in (By.RECEIPT, By.REFERENCE) else None
+
+
+def match(lines: Sequence[Line], payments: Sequence[Candidate]) -> list[Match]:
+    """One match for each line, in the lines' order."""
+    by_receipt = {payment.receipt: payment for payment in payments if payment.receipt}
+    unnamed = any(line.reference and line.receipt not in by_receipt for line in lines)
+    by_code = {short_code(payment.payment_id): payment for payment in payments} if unnamed else {}
+    matches = [_named(line, by_receipt.get(line.receipt), by_code.get(line.reference)) for line in lines]
+    named = {one.payment.payment_id for one in matches if one.payment}
+
+    left: dict[tuple[int, str], list[Line]] = defaultdict(list)
+    for one in matches:
+        if not one.payment:
+            left[one.line.look].append(one.line)
+    waiting: dict[tuple[int, str], list[Candidate]] = defaultdict(list)
+    accounted: dict[tuple[int, str], list[Candidate]] = defaultdict(list)
+    for payment in payments:
+        group = accounted if payment.receipt or payment.payment_id in named else waiting
+        group[payment.amount_minor, payment.account[-3:]].append(payment)
+
+    def guess(line: Line) -> Match:
+        alike = list(islice((one for one in waiting[line.look] if resembles(line, one)), 2))
+        if len(alike) == 1:
+            rivals = (other for other in left[line.look] if other is not line and resembles(other, alike[0]))
+            if not any(rivals):
+                return Match(line, By.LIKENESS, alike[0])
+        if alike:
+            return Match(line, By.RIVALRY)
+        paid = list(islice((one for one in accounted[line.look] if resembles(line, one)), 2))
+        return Match(line, By.REPEAT, paid[0]) if len(paid) == 1 else Match(line, By.NOTHING)
+
+    return [one if one.payment else guess(one.line) for one in matches]
+
+
+def _named(line: Line, holder: Candidate | None, referred: Candidate | None) -> Match:
+    for by, payment in ((By.RECEIPT, holder), (By.REFERENCE, referred)):
+        if payment and line.paid_in == (payment.kind == Kind.COLLECTION):
+            return Match(line, by, payment)
+    return Match(line, By.NOTHING)
+
+
+def resembles(line: Line, payment: Candidate) -> bool:
+    """For money going out. A collection of ours always carries its reference."""
+    return bool(
+        not line.paid_in
+        and payment.kind != Kind.COLLECTION
+        and line.amount_minor == payment.amount_minor
+        and payment.first_sent_at
+        and payment.last_sent_at
+        and payment.first_sent_at - BEFORE <= line.at <= payment.last_sent_at + AFTER
+        and line.could_be_to(payment.account)
+    )
+
+
+def lacking(
+    statement: Statement, kinds: Collection[str], matches: Iterable[Match], payments: Iterable[Candidate]
+) -> list[Candidate]:
+    """The escalated payments that would be on this statement if paid, and of which it has no trace.
+
+    `kinds` are those of its shortcode. Any unexplained line of the same amount is a trace, whoever it names.
+    """
+    if not (period := statement.proven_period):
+        return []
+    named: set[str] = set()
+    traces = set(statement.unfinished)
+    for one in matches:
+        if one.payment:
+            named.add(one.payment.payment_id)
+        if not one.proven:
+            traces.add((one.line.paid_in, one.line.amount_minor))
+    return [
+        payment
+        for payment in payments
+        if payment.status == "escalated"
+        and payment.kind in kinds
+        and not (payment.moving or payment.receipt or payment.payment_id in named)
+        and (payment.kind == Kind.COLLECTION, payment.amount_minor) not in traces
+        and payment.first_sent_at
+        and payment.last_sent_at
+        and period[0] <= payment.first_sent_at - BEFORE
+        and payment.last_sent_at + AFTER <= period[1]
+    ]

@@ -1,0 +1,176 @@
+"""Compares M-Pesa's statements with the payments."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from payonce.providers.mpesa.capabilities import CURRENCY, NAME
+from payonce.providers.settings import MpesaSettings
+from payonce.recovery.reconciliation.matching import By, Candidate, Match, lacking, match, resembles
+from payonce.recovery.reconciliation.report import Coverage, Difference
+from payonce.recovery.reconciliation.statement import Charge, Line, Statement
+from payonce.recovery.reconciliation.workspace import SQL, Workspace
+from payonce.runtime.database import uuid_array
+from payonce.runtime.errors import Fatal
+from payonce.schemas.base import utc_now
+from payonce.schemas.ids import short_code
+from payonce.schemas.requests import Kind
+
+# A payment this near the edge of a period may be on the neighbouring statement.
+_EDGE = timedelta(seconds=5)
+_GUESSED = "Only its amount, time and masked phone say that this line is this payment's."
+
+
+@dataclass(frozen=True)
+class Fee:
+    receipt: str
+    amount_minor: int
+    payment: Candidate
+
+
+@dataclass(frozen=True)
+class Findings:
+    matches: list[Match]
+    lacked: list[tuple[Statement, list[Candidate]]]
+    fees: list[Fee]
+    coverage: Coverage
+
+
+def kinds_of(statement: Statement, mpesa: MpesaSettings) -> set[str]:
+    """The kinds of payment that go through this statement's account. Raises Fatal if it is not ours."""
+    collecting, paying = {mpesa.shortcode, mpesa.till_number} - {None}, {mpesa.payout_shortcode} - {None}
+    if not statement.shortcode or not collecting | paying:
+        return set()
+    if statement.shortcode not in collecting | paying:
+        raise Fatal(
+            f"{statement.name} is for shortcode {statement.shortcode}, which is not in the PAYONCE_MPESA__ "
+            "settings. Export the statement of this deployment's shortcode."
+        )
+    kinds: set[str] = {Kind.COLLECTION, Kind.REFUND} if statement.shortcode in collecting else set()
+    kinds |= {Kind.PAYOUT} if statement.shortcode in paying else set()
+    return kinds if statement.of_payments_account else set()
+
+
+async def compare_statements(work: Workspace, statements: Sequence[tuple[Statement, set[str]]]) -> Findings:
+    """Loads the lines as movements, and reports the payments that should be among them and are not."""
+    work.progress("Matching statements", 0, 0)
+    # Statements may overlap.
+    unique = {(line.receipt, line.paid_in): line for one, _ in statements for line in one.lines}
+    lines = sorted(unique.values(), key=lambda line: (line.at, line.receipt))
+    payments = await _candidates(work, lines)
+    matches = match(lines, payments)
+    await work.copy("movements", [_movement(one) for one in matches if one.by is not By.RIVALRY])
+    await work.analyze("movements")
+    contested = await _report_rivals(work, [one.line for one in matches if one.by is By.RIVALRY], payments)
+
+    kind_of = {one.line.receipt: one.proven.kind for one in matches if one.proven}
+    notes = []
+    for statement, kinds in statements:
+        # With no shortcode to go by, it is taken to hold the kinds that it has any of.
+        held = sorted(kinds | {kind_of[line.receipt] for line in statement.lines if line.receipt in kind_of})
+        if period := statement.period(utc_now()):
+            start, end = period[0] + _EDGE, period[1] - _EDGE
+            await work.run(
+                "check_stated",
+                provider=NAME,
+                kinds=held,
+                start=start,
+                end=end,
+                contested=uuid_array(contested),
+            )
+        notes.append(f"{statement.name}: {statement.describe(utc_now())}, {_plural(held)}.")
+
+    in_range = [one for one in matches if _in_range(work, one.line)]
+    fees, others = _fees({charge for one, _ in statements for charge in one.charges}, in_range)
+    if others:
+        notes.append(f"Charges that belong to no matched payment, and are never booked: {others}.")
+    return Findings(
+        matches=in_range,
+        lacked=[(one, lacking(one, kinds, matches, payments)) for one, kinds in statements],
+        fees=fees,
+        coverage=Coverage(provider=NAME, compared=True, lines=len(lines), note=" ".join(notes)),
+    )
+
+
+async def _candidates(work: Workspace, lines: Sequence[Line]) -> list[Candidate]:
+    receipts = json.dumps([line.receipt for line in lines])
+    holders = await work.fetch("holders_of_receipts", provider=NAME, receipts=receipts)
+    ids, known = {row["payment_id"] for row in holders}, {row["receipt"] for row in holders}
+    others = [line for line in lines if line.receipt not in known]
+    # A code cannot be turned back into its id, so each payment's is worked out.
+    if references := {line.reference for line in others if line.reference}:
+        async for row in work.connection.cursor().stream(
+            SQL["ids_of_provider"], {"provider": NAME}, size=1000
+        ):
+            if short_code(row["payment_id"]) in references:
+                ids.add(row["payment_id"])
+    looks = json.dumps(list({line.look for line in others if not line.paid_in}))
+    rows = await work.fetch("candidates", provider=NAME, ids=uuid_array(ids), looks=looks)
+    return [Candidate(**row) for row in rows]
+
+
+def _movement(one: Match) -> tuple[object, ...]:
+    line, payment_id = one.line, one.payment.payment_id if one.payment else None
+    doubt = _GUESSED if one.payment and not one.proven else None
+    return NAME, payment_id, line.receipt, line.amount_minor, CURRENCY, line.at, doubt
+
+
+async def _report_rivals(work: Workspace, lines: Sequence[Line], payments: Sequence[Candidate]) -> set[str]:
+    """Lines that cannot be told apart are no difference while as many payments in flight could be theirs.
+
+    Returns the payments that they may belong to.
+    """
+    waiting: dict[tuple[int, str], list[Candidate]] = defaultdict(list)
+    for payment in payments:
+        if not payment.receipt:
+            waiting[payment.amount_minor, payment.account[-3:]].append(payment)
+    looks = {line.look for line in lines}
+    contested = {payment.payment_id for look in looks for payment in waiting[look]}
+    unexplained = []
+    for line in lines:
+        if owner := next((one for one in waiting[line.look] if one.moving and resembles(line, one)), None):
+            waiting[line.look].remove(owner)
+        elif _in_range(work, line):
+            unexplained.append(line)
+    detail = "Its amount, time and masked phone fit a payment with no receipt, but not one to one."
+    await work.add(
+        Difference(
+            kind="ambiguous_line",
+            amount_minor=line.amount_minor,
+            currency=CURRENCY,
+            reference=line.receipt,
+            detail=detail,
+        )
+        for line in unexplained
+    )
+    return contested
+
+
+def _fees(charges: set[Charge], matches: Sequence[Match]) -> tuple[list[Fee], int]:
+    """The charges of each receipt as one fee, and how many are nobody's."""
+    payers: Mapping[str, Candidate] = {
+        one.line.receipt: one.proven
+        for one in matches
+        if one.proven and one.proven.amount_minor == one.line.amount_minor
+    }
+    totals: dict[tuple[str, str], int] = defaultdict(int)
+    for charge in charges:
+        totals[charge.receipt, charge.receipt if charge.receipt in payers else charge.linked] += (
+            charge.amount_minor
+        )
+    fees = [
+        Fee(receipt, amount_minor, payers[paid])
+        for (receipt, paid), amount_minor in sorted(totals.items())
+        if paid in payers and amount_minor > 0
+    ]
+    return fees, len(totals) - len(fees)
+
+
+def _in_range(work: Workspace, line: Line) -> bool:
+    return (not work.since or work.since <= line.at) and (not work.until or line.at < work.until)
+
+
+def _plural(kinds: Sequence[str]) -> str:
+    return "for " + " and ".join(f"{kind}s" for kind in kinds) if kinds else "its own lines only"

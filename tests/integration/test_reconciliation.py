@@ -1,0 +1,294 @@
+"""Reconciliation on a stack of its own. Tests that leave differences behind look only at their own."""
+
+import asyncio
+import csv
+import io
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from threading import Event
+
+import httpx
+import psycopg
+import pytest
+
+from payonce.local.environment import applied
+from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
+from payonce.local.simulators.client import Simulator
+from payonce.recovery.reconciliation import Applying, read_statement, reconcile
+from payonce.schemas.base import utc_now
+from tests.support.api import demo_merchant, new_id, payonce, payout, recovery_client
+from tests.support.orders import collect, collection
+from tests.support.topics import produce, read_topic
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def stack(open_stack):
+    # With one operator enough, to show that reconciliation's own proposals still wait for one.
+    environment = {"PAYONCE_REQUIRE_SECOND_OPERATOR": "false"}
+    with open_stack(
+        processes=["ingest", "processor", "recovery", "ledger"], environment=environment
+    ) as stack:
+        yield stack
+        assert not stack.crashes
+
+
+@pytest.fixture(scope="module")
+def merchant(stack):
+    merchant = demo_merchant(stack)
+    with merchant.http:
+        yield merchant
+
+
+@pytest.fixture(scope="module")
+def simulator(stack):
+    with Simulator(stack.simulator_url) as simulator:
+        yield simulator
+
+
+@pytest.fixture
+def superuser(stack, stores):
+    with psycopg.connect(stores.as_superuser(stack.database_url), autocommit=True) as connection:
+        connection.execute("set session_replication_role = replica")
+        yield connection
+
+
+def run(stack, *statements, **options):
+    files = [read_statement(content, "statement.csv") for content in statements]
+    with applied(stack.environment):
+        return asyncio.run(reconcile(stack.settings, statements=files, **options))
+
+
+def kinds(report, subject):
+    return {one.kind for one in report.differences if subject in (one.payment_id, one.reference)}
+
+
+def wage(**fields):
+    return payout(currency="KES", amount="1200", beneficiaryAccount="254700000123") | fields
+
+
+def paid(merchant, *payments):
+    merchant.pay(*payments)
+    ids = [merchant.wait_for(payment["paymentId"], "succeeded")["paymentId"] for payment in payments]
+    eventually(lambda: merchant.wallet()["pendingMinor"], equals=0)
+    return ids
+
+
+def case_of(stack, payment_id):
+    with recovery_client(stack) as recovery:
+        return eventually(
+            lambda: recovery.get("/api/Cases", params={"paymentId": payment_id}).json()["items"]
+        )[0]
+
+
+@contextmanager
+def tampered(superuser, table, payment_id, statement):
+    """Changes one payment's rows behind the triggers, and puts them back afterwards."""
+    whose = f"where payment_id = '{payment_id}'"
+    kept = "kept_" + payment_id[:8]
+    superuser.execute(f"create temp table {kept} as select * from {table} {whose}")
+    assert superuser.execute(statement.format(table=table, whose=whose)).rowcount == 1
+    try:
+        yield
+    finally:
+        superuser.execute(f"delete from {table} {whose}; insert into {table} table {kept}")
+
+
+def test_a_healthy_stack_is_clean_under_load(stack, merchant, simulator):
+    stop, sent = Event(), []
+
+    def load():
+        while not stop.is_set():
+            batch = [*(payout() for _ in range(8)), wage(), wage(), payout(amount="9000000")]
+            sent.extend(merchant.pay(*batch)["payments"])
+            assert merchant.http.post("/api/Payments", json=collection()).status_code == 202
+            stop.wait(0.1)
+
+    with ThreadPoolExecutor(1) as thread:
+        loading = thread.submit(load)
+        try:
+            eventually(lambda: len(simulator.movements()) > 20)
+            reports = [run(stack, simulator.statement(layout)) for layout in ("classic", "newer")]
+        finally:
+            stop.set()
+        loading.result()
+
+    assert [report.differences for report in reports] == [[], []]
+    assert any(report.in_flight for report in reports)
+    assert all(one.compared and one.lines for one in reports[-1].providers)
+    merchant.wait_for(sent[-1]["paymentId"], "failed")
+    eventually(lambda: merchant.wallet()["pendingMinor"], equals=0)
+
+
+def test_the_command_says_what_it_left_out_and_exits_0(stack):
+    done = payonce("reconcile", stack=stack)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "increase: compared" in done.stdout
+    assert "mpesa: NOT compared. No statement was given." in done.stdout
+    assert "Replaying payment-status" in done.stderr
+
+
+def test_edits_behind_the_triggers_are_found_in_their_range(stack, merchant, superuser):
+    before = utc_now()
+    lost, edited, redirected, gone = paid(merchant, *(payout() for _ in range(4)))
+    shift = "entries.available = (entries).available - 1, entries.held = 1"
+
+    with (
+        tampered(superuser, "ledger.journals", lost, "delete from {table} {whose} and kind = 'paid'"),
+        tampered(
+            superuser, "ledger.journals", edited, f"update {{table}} set {shift} {{whose}} and kind = 'paid'"
+        ),
+        tampered(superuser, "processor.payments", redirected, "update {table} set account = 'other' {whose}"),
+        tampered(superuser, "processor.payments", gone, "delete from {table} {whose}"),
+    ):
+        whole, recent, earlier = run(stack), run(stack, since=before), run(stack, until=before)
+
+    for report in (whole, recent):
+        assert kinds(report, lost) >= {"journal_missing", "wrong_booking"}
+        assert "journal_edited" in kinds(report, edited)
+        assert "payment_differs" in kinds(report, redirected)
+        assert kinds(report, gone) >= {"payment_missing", "request_lost", "unknown_at_provider"}
+    assert {one.payment_id for one in recent.differences} <= {lost, edited, redirected, gone, None}
+    assert recent.payments < whole.payments
+    # A wallet's balance belongs to no range.
+    assert earlier.counts == {"wrong_balance": 1}
+
+
+def test_a_journal_that_the_ledger_never_wrote_is_found(stack, merchant, superuser):
+    """Only how far the ledger has read tells this from a journal that is on its way."""
+    wallet_id, payment = merchant.new_wallet(USD="500"), payout()
+    with Simulator(stack.simulator_url) as simulator:
+        simulator.fault("stay_pending", payment_id=payment["paymentId"])
+        merchant.pay(payment, wallet_id=wallet_id)
+        merchant.wait_for(payment["paymentId"], "pending", "escalated")
+        stack.stop("ledger")
+        simulator.release(payment["paymentId"])
+    merchant.wait_for(payment["paymentId"], "succeeded")
+    superuser.execute(
+        "insert into ledger.offsets select * from processor.offsets where topic = 'payment-status'"
+        " on conflict (topic, partition) do update set next_offset = excluded.next_offset"
+    )
+    stack.start("ledger")
+
+    assert eventually(lambda: kinds(run(stack), payment["paymentId"])) == {"wrong_booking"}
+
+
+def test_what_the_providers_did_differently_is_found(stack, merchant, simulator, tmp_path):
+    dollars, shillings = paid(merchant, payout(), wage(amount="1300", beneficiaryAccount="254700000777"))
+    twice, short, absent = (collect(merchant, amount=amount) for amount in (451, 452, 453))
+    for payment_id in (dollars, shillings, twice["paymentId"]):
+        simulator.plant(copy_of=payment_id)
+    simulator.plant(provider="increase", amount_minor=77_00)
+    walk_in = simulator.plant(provider="mpesa", amount_minor=88_00)
+    rows = simulator.statement("newer", end=utc_now() + timedelta(minutes=1)).decode().splitlines()
+    rows = [row for row in rows if absent["receipt"] not in row]
+    rows.append("SAA0000001,01/01/2020 00:00:00,Utility Account to Working Account,Completed,0.00,5.00,0.00")
+    (tmp_path / "s.csv").write_text("\n".join(rows).replace(",452.00,", ",425.00,"))
+
+    done = payonce(
+        "reconcile", "--statement", "s.csv", "--json", "--csv", "out.csv", stack=stack, cwd=tmp_path
+    )
+
+    assert done.returncode == 1, done.stderr
+    report = json.loads(done.stdout)
+    assert {(one["kind"], one["paymentId"], one["amountMinor"]) for one in report["differences"]} >= {
+        ("duplicate_at_provider", dollars, 125_50),
+        ("duplicate_at_provider", shillings, 1300_00),
+        ("duplicate_at_provider", twice["paymentId"], 451_00),
+        ("wrong_amount", short["paymentId"], 425_00),
+        ("booked_not_moved", absent["paymentId"], 453_00),
+        ("unknown_at_provider", None, 77_00),
+        ("unknown_at_provider", None, 88_00),
+    }
+    assert report["differenceCount"] - report["counts"].get("wrong_booking", 0) == 7
+    written = csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text("utf-8-sig")))
+    assert {row["reference"]: row["amount"] for row in written}[walk_in["receipt"]] == "88.00"
+    gauge = f"payonce_reconciliation_differences {report['differenceCount']}.0"
+    eventually(lambda: gauge in httpx.get(f"{stack.recovery_url}/metrics", trust_env=False).text)
+
+
+def test_applying_a_statement_acts_once(stack, merchant, simulator, tmp_path):
+    def ask(account, amount, *faults):
+        if faults:
+            simulator.fault(*faults, account=account)
+        body = collection(amount=amount, counterparty={"account": account})
+        return merchant.http.post("/api/Payments", json=body).json()["paymentId"]
+
+    silent = ask(FORCING_ACCOUNTS["both_lost"].phone, 1001)
+    no_receipt = ask(FORCING_ACCOUNTS["callback_lost"].phone, 1002)
+    unpaid = ask("254700000555", 1003, "cut_before_acting")
+    alike = wage(amount="1004", beneficiaryAccount=FORCING_ACCOUNTS["both_lost"].phone)
+    merchant.pay(alike)
+    assert not merchant.wait_for(no_receipt, "succeeded").get("receipt")
+    for payment_id in (silent, unpaid, alike["paymentId"]):
+        case_of(stack, payment_id)
+    ours = {"payment_ids": [silent, no_receipt, alike["paymentId"]], "start": utc_now() - timedelta(hours=2)}
+
+    too_soon = run(stack, simulator.statement(**ours))
+    assert kinds(too_soon, silent) == kinds(too_soon, alike["paymentId"]) == {"moved_not_booked"}
+    assert merchant.get(f"/api/Payments/{silent}")["status"] == "escalated"
+
+    file = tmp_path / "statement.csv"
+    whole = simulator.statement(**ours, end=utc_now() + timedelta(hours=2))
+    file.write_bytes(whole.replace(b"1,001.00", b"1,0O1.00"))
+    refused = payonce("reconcile", "--statement", file, "--apply", stack=stack)
+    assert refused.returncode == 2
+    assert "row " in refused.stderr
+    assert "'1,0O1.00' is not an amount" in refused.stderr
+    assert not read_topic(stack.settings, "provider-result", source="statement")
+
+    file.write_bytes(whole)
+    command = ("reconcile", "--statement", file, "--apply", "--json")
+    first = json.loads(payonce(*command, stack=stack).stdout)
+    assert first["applied"] == {"evidence": 2, "proposals": 2, "feesBooked": 2, "feesAlreadyBooked": 0}
+    for payment_id in (silent, no_receipt):
+        receipt = simulator.movements(payment_id)[0]["receipt"]
+        eventually(lambda id=payment_id: merchant.get(f"/api/Payments/{id}").get("receipt"), equals=receipt)
+    eventually(lambda: case_of(stack, silent)["status"], equals="closed")
+    proposals = [case_of(stack, one)["proposal"] for one in (unpaid, alike["paymentId"])]
+    assert [(one["outcome"], one["proposedBy"], one.get("approvedBy")) for one in proposals] == [
+        ("failed", "reconciliation", None),
+        ("succeeded", "reconciliation", None),
+    ]
+
+    with recovery_client(stack) as recovery:
+        assert recovery.post(f"/api/Cases/{case_of(stack, unpaid)['caseId']}/reject", json={}).is_success
+    second = json.loads(payonce(*command, stack=stack).stdout)
+    assert second["applied"] == {"evidence": 0, "proposals": 0, "feesBooked": 0, "feesAlreadyBooked": 2}
+    assert silent not in {one["paymentId"] for one in second["differences"]}
+    assert len(read_topic(stack.settings, "ledger-result", kind="fee")) == 2
+    assert run(stack, whole, apply=Applying("operator-1")).applied.fees_already_booked == 0
+
+
+def test_dead_letters_are_listed_and_sent_again(stack, merchant, simulator):
+    payment = payout()
+    early = {
+        "type": "provider.evidence",
+        "evidenceId": "early",
+        "paymentId": payment["paymentId"],
+        "at": utc_now().isoformat(),
+        "provider": "increase",
+        "source": "query",
+        "outcome": "acknowledged",
+        "detail": "Sent before its payment, for account 254700000123",
+    }
+    produce(stack.settings, "provider-result", early)
+    produce(stack.settings, "payment-requested", b"\xff not JSON", key=new_id())
+    eventually(lambda: len(read_topic(stack.settings, "dead-letter")), equals=2)
+    produce(stack.settings, "dead-letter", *read_topic(stack.settings, "dead-letter"))
+    merchant.pay(payment)
+    merchant.wait_for(payment["paymentId"], "succeeded")
+
+    listed = payonce("dead-letters", "--code", "unknown_payment", "--json", stack=stack)
+    [letter] = json.loads(listed.stdout)["items"]
+    assert "254700000123" not in listed.stdout
+    origin = "{topic}:{partition}:{offset}".format(**letter["origin"])
+    assert payonce("dead-letters", "--resend", origin, stack=stack, input="").returncode == 2
+    assert payonce("dead-letters", "--resend", "payment-requested:0:0", "--yes", stack=stack).returncode == 2
+    assert payonce("dead-letters", "--resend", origin, "--yes", stack=stack).returncode == 0
+
+    assert read_topic(stack.settings, "provider-result", evidenceId="early") == [early, early]
+    eventually(lambda: "Sent before" in json.dumps(merchant.get(f"/api/Payments/{payment['paymentId']}")))

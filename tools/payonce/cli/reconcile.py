@@ -1,0 +1,170 @@
+"""`payonce reconcile`. It goes to the stores and the providers itself, under the recovery role."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from payonce.cli.output import Columns, Json, Row, console, note, print_json, print_table, say
+from payonce.cli.target import Dir, Target
+from payonce.runtime.errors import Fatal
+
+if TYPE_CHECKING:
+    from payonce.recovery.reconciliation import Report
+    from payonce.runtime.settings import Settings
+
+_TIME = "A date or an ISO 8601 time; in PAYONCE_TIME_ZONE unless it has an offset."
+Since = Annotated[str | None, typer.Option("--from", help=f"From this moment. {_TIME}")]
+Until = Annotated[str | None, typer.Option("--to", help="Up to, and not including, this moment.")]
+
+_MOST_SHOWN = 100
+
+
+def reconcile(
+    since: Since = None,
+    until: Until = None,
+    statement: Annotated[
+        list[Path] | None, typer.Option(help="An M-Pesa portal statement, CSV or Excel. May be repeated.")
+    ] = None,
+    apply: Annotated[
+        bool,
+        typer.Option("--apply", help="Settle cases, fill in receipts and book fees from the statements."),
+    ] = False,
+    csv: Annotated[Path | None, typer.Option(help="Also write the differences to this file.")] = None,
+    folder: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Compare the topics, the payments, the books and the providers' records. Exits 1 on a difference."""
+    from payonce.recovery import reconciliation
+    from payonce.runtime.settings import Settings
+    from payonce.runtime.tables import read_file
+
+    statements = [reconciliation.read_statement(read_file(path), path.name) for path in statement or ()]
+    if csv and csv.exists() and any(csv.samefile(path) for path in statement or ()):
+        raise Fatal(f"--csv would overwrite the statement {csv.name}. Name another file.")
+    if csv and not csv.parent.is_dir():
+        raise Fatal(f"There is no folder {csv.parent} for --csv.")
+    target = Target(folder)
+    settings = target.load(Settings)
+    start, end = moment(since, "--from", settings.time_zone), moment(until, "--to", settings.time_zone)
+    with ExitStack() as held:
+        applying = None
+        if apply:
+            ledger = held.enter_context(target.ledger())
+            applying = reconciliation.Applying(asyncio.run(operator_name(settings)), ledger)
+        progress = held.enter_context(_progress())
+        report = asyncio.run(
+            reconciliation.reconcile(
+                settings, since=start, until=end, statements=statements, apply=applying, progress=progress
+            )
+        )
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+    if csv:
+        csv.write_bytes(report.to_csv().encode())
+    if len(report.differences) < report.difference_count:
+        note(f"Only {len(report.differences):,} differences are named. Narrow the range for the rest.")
+    raise typer.Exit(0 if report.clean else 1)
+
+
+def moment(text: str | None, option: str, zone: tzinfo) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        given = datetime.fromisoformat(text.strip())
+        if not 2000 <= given.year < 3000:
+            raise ValueError
+    except ValueError:
+        raise Fatal(f"Write {option} like 2026-08-31 or 2026-08-31T18:00:00Z.") from None
+    return (given if given.tzinfo else given.replace(tzinfo=zone)).astimezone(UTC)
+
+
+async def operator_name(settings: "Settings") -> str:
+    """Whose key PAYONCE_OPERATOR_KEY is, for the audit trail."""
+    from payonce.runtime.database import Database, fetch_value
+    from payonce.runtime.keys import digest
+
+    key = digest(os.environ.get("PAYONCE_OPERATOR_KEY", "").strip())
+    async with (
+        Database(settings.database_url.get_secret_value(), "recovery", size=1) as database,
+        database.connection() as connection,
+    ):
+        name = await fetch_value(connection, "select holder from live_keys where digest = %(key)s", key=key)
+    if not name:
+        raise Fatal("Set PAYONCE_OPERATOR_KEY to an operator's live key.")
+    return str(name)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Bars on a terminal, and a line for each stage in a log."""
+    from rich.progress import Progress, TaskID
+
+    stages: dict[str, TaskID] = {}
+    on_terminal = sys.stderr.isatty()
+    with Progress(console=console(stderr=True), transient=True, disable=not on_terminal) as bars:
+
+        def advance(stage: str, done: int, total: int) -> None:
+            if stage not in stages:
+                stages[stage] = bars.add_task(stage)
+                if not on_terminal:
+                    note(stage)
+            bars.update(stages[stage], completed=done, total=total or None)
+
+        yield advance
+
+
+def _amount(row: Row) -> str:
+    from payonce.schemas.money import format_minor
+
+    if row["amount_minor"] is None:
+        return ""
+    try:
+        return format_minor(row["amount_minor"], row["currency"])
+    except ValueError:
+        return f"{row['amount_minor']} minor units of {row['currency']}"
+
+
+_COLUMNS: Columns = {
+    "Difference": "kind",
+    "Payment": "payment_id",
+    "Amount": _amount,
+    "Reference": "reference",
+    "Detail": "detail",
+}
+
+
+def _print_report(report: "Report") -> None:
+    seconds = (report.finished_at - report.started_at).total_seconds()
+    say(
+        f"Compared {report.payments:,} payments, {report.journals:,} journals and {report.records:,} records "
+        f"in {seconds:.1f} s. In flight: {report.in_flight:,}."
+    )
+    for one in report.providers:
+        verdict = f"compared, {one.lines:,} lines" if one.compared else "NOT compared"
+        say(f"{one.provider}: {verdict}. {one.note}")
+    say()
+    print_table(
+        map(vars, report.differences[:_MOST_SHOWN]), _COLUMNS, right=["Amount"], empty="No differences."
+    )
+    if not report.clean:
+        say()
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.counts.items())
+        say(f"Differences: {report.difference_count:,} ({kinds}).")
+    if report.difference_count > _MOST_SHOWN:
+        say(f"The first {_MOST_SHOWN} are shown. Add --csv FILE or --json for more.")
+    if applied := report.applied:
+        say(
+            f"Applied: {applied.evidence:,} lines as evidence, {applied.proposals:,} proposals for approval, "
+            f"{applied.fees_booked:,} fees ({applied.fees_already_booked:,} were booked before)."
+        )
+        if applied.evidence and not report.clean:
+            say("The differences are from before that. Run this again to see which remain.")
