@@ -125,7 +125,7 @@ def assign(
     if nobody and assignee is not None:
         raise Fatal("Choose one of --assignee and --nobody.")
     body = {"owner": assignee} if nobody or assignee is not None else {}
-    _act(choice, "assign", f"Assign to {'nobody' if nobody else assignee or 'yourself'}", body)
+    _act(choice, "assign", f"Make {'nobody' if nobody else assignee or 'yourself'} the owner of", body)
 
 
 @_command("recheck")
