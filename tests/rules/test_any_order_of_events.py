@@ -1,7 +1,7 @@
 """The pure rules against a model provider, with everything late, repeated or lost.
 
-The provider keeps its own record of the money it moved and tells only the truth. Operators may be
-wrong. The numbered rules are those of docs/guarantees.md.
+The provider keeps its own record of the money it moved, and is truthful but for the odd wrong
+amount. Operators may be wrong. The numbered rules are those of docs/guarantees.md.
 """
 
 import random
@@ -32,8 +32,11 @@ class ModelProvider:
         self.references = {}  # by attempt
         self._key = None
 
+    def replays_at(self, moment):
+        return self._key and moment < self._key["until"]
+
     def take(self, claimed, now):
-        if self._key and now < self._key["until"]:
+        if self.replays_at(now):
             assert claimed.submission == self._key["bytes"], "rule 2: one key, other bytes"
             reference = self._key["reference"]
         else:
@@ -87,9 +90,9 @@ class OnePayment(RuleBasedStateMachine):
             (self.recover, 4 * bool(self.check)),
             (self.operate, 6 * self.has_open_case),
             (self.report, 0.5 * bool(self.provider.references)),
-            (self.contradict, 0.1),
+            (self.contradict, 0.2),
             (self.cancel, 0.2),
-            (self.wait_for_hours, 0.2),
+            (self.wait_for_hours, 3 if self.payment.status == "ready" and self.provider.live else 0.2),
         ]
         self.random.choices(*zip(*possible, strict=True))[0]()
         self.now += timedelta(seconds=1)
@@ -102,6 +105,8 @@ class OnePayment(RuleBasedStateMachine):
         self.now = max(self.now, self.payment.due_at)
         self.record(claim(self.payment, self.now))
         if self.payment.status == "submitting":
+            safe = not self.provider.live or self.provider.replays_at(self.payment.due_at)
+            assert safe, "rule 2: a claim that could pay again"
             self.calls.append(self.payment)
 
     def call(self, how=None):
@@ -132,6 +137,7 @@ class OnePayment(RuleBasedStateMachine):
             self.ask()
         else:
             said["outcome"] = said["outcome"].replace("acknowledged", "unknown")
+            said["amount_minor"] = self.payment.amount_minor
             self.unread.append(evidence(self.payment, "callback", attempt=attempt, **said))
 
     def ask(self):
@@ -182,11 +188,12 @@ class OnePayment(RuleBasedStateMachine):
             self.person_decided = True
             self.tries = 0 if testimony.verdict == "resend" else self.tries
         if isinstance(testimony, Evidence) and testimony.outcome == "succeeded":
-            if testimony.amount_minor:
+            if testimony.amount_minor not in (None, before.amount_minor):
                 assert getattr(ruling, "status", None) in (before.status, "escalated"), (
                     "rule 5: a lie counted"
                 )
-            elif before.status in FINAL or not before.disputes:  # in a dispute, a person chooses the amount
+            # In a dispute, an answer with no amount is left to a person.
+            elif testimony.amount_minor or before.status in FINAL or not before.disputes:
                 self.told_of_success = True
         self.record(ruling)
         again = judge(self.payment, testimony, self.now, POLICY)
@@ -249,7 +256,7 @@ def test_no_order_of_events_breaks_a_rule():
     run_state_machine_as_test(
         OnePayment,
         settings=settings(
-            max_examples=250,
+            max_examples=500,
             stateful_step_count=40,
             derandomize=True,
             deadline=None,
