@@ -20,11 +20,11 @@ def produce(settings, topic, *values, key=None):
     assert not errors
 
 
-def read_topic(settings, topic, **matching):
+def read_topic(settings, topic, *, group="tests", **matching):
     """The JSON records committed so far that have these fields, in order within each partition."""
     name = settings.kafka.prefix + topic
     options = {
-        "group.id": f"{settings.kafka.prefix}tests",
+        "group.id": settings.kafka.prefix + group,
         "enable.auto.commit": False,
         "enable.partition.eof": True,
         "fetch.wait.max.ms": 10,

@@ -1,0 +1,178 @@
+"""The whole system under the shipped ACLs, each process as its own user of both stores."""
+
+import json
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import httpx
+import psycopg
+import pytest
+from confluent_kafka import KafkaException, Producer
+
+from payonce.local.environment import applied
+from payonce.local.processes import PROCESSES, ROLES
+from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
+from payonce.local.simulators.client import Simulator
+from payonce.runtime.settings import ProcessSettings, load
+from tests.support import eventually
+from tests.support.api import demo_merchant, new_id, payonce, payout, recovery_client
+from tests.support.orders import collect, collection
+from tests.support.secured_kafka import SecuredKafka
+from tests.support.topics import produce, read_topic
+
+ACLS = Path(__file__).parents[2] / "deploy/kafka/acls.py"
+PREFIX = "acme.prod."
+
+
+@pytest.fixture(scope="module")
+def broker(needs_local_stores, tmp_path_factory):
+    users = tomllib.loads(ACLS.with_suffix(".toml").read_text())
+    kafka = SecuredKafka(tmp_path_factory.mktemp("secured"), users)
+    try:
+        kafka.start()
+        granted = apply_acls(kafka, "admin")
+        assert granted.returncode == 0, granted.stderr
+        yield kafka
+    finally:
+        kafka.kill()
+
+
+@pytest.fixture(scope="module")
+def secured(broker, open_stack):
+    with open_stack(
+        own=("kafka", "postgres"),
+        environment=environment(broker, "migrate"),
+        configure=lambda name, own: own.update(environment(broker, name) if name in PROCESSES else {}),
+    ) as stack:
+        yield stack
+        assert not stack.crashes
+
+
+def environment(broker, user):
+    return broker.environment(user) | {"PAYONCE_KAFKA__PREFIX": PREFIX}
+
+
+def settings_of(broker, user):
+    with applied(environment(broker, user)):
+        return load(ProcessSettings)
+
+
+def apply_acls(broker, user):
+    variables = os.environ | environment(broker, user)
+    return subprocess.run([sys.executable, ACLS, "--apply"], env=variables, capture_output=True, text=True)
+
+
+def dashboard(broker, topic, **matching):
+    return read_topic(settings_of(broker, "dashboard"), topic, group="dashboard-tests", **matching)
+
+
+def test_every_path_works_with_only_the_shipped_rights(broker, secured):
+    merchant = demo_merchant(secured)
+    batched, upstream = payout(), new_id()
+    merchant.pay(batched)
+    request = {
+        "schemaVersion": 1,
+        "type": "payment.requested",
+        "paymentId": upstream,
+        "merchantId": merchant.id,
+        "walletId": merchant.wallet_id,
+        "kind": "payout",
+        "amountMinor": 120000,
+        "currency": "KES",
+        "counterparty": {"account": "254700000123", "name": "Zawadi Mfano"},
+    }
+    produce(settings_of(broker, "upstream"), "payment-requested", request)
+    lost = collection(counterparty={"account": FORCING_ACCOUNTS["both_lost"].phone})
+    escalated = merchant.http.post("/api/Payments", json=lost).json()["paymentId"]
+    collect(merchant)
+    for payment_id in (batched["paymentId"], upstream):
+        merchant.wait_for(payment_id, "succeeded")
+        assert len(Simulator(secured.simulator_url).movements(payment_id)) == 1
+
+    case = eventually(lambda: dashboard(broker, "escalated", paymentId=escalated))[0]
+    with recovery_client(secured, 0) as first, recovery_client(secured, 1) as second:
+        decision = {"outcome": "succeeded", "evidence": "On the statement"}
+        first.post(f"/api/Cases/{case['caseId']}/decision", json=decision).raise_for_status()
+        second.post(f"/api/Cases/{case['caseId']}/approve", json={}).raise_for_status()
+    merchant.wait_for(escalated, "succeeded")
+
+    # Each of these has a snapshot to replay only if its database is behind, so put them behind.
+    with psycopg.connect(secured.postgres.superuser_url, autocommit=True) as connection:
+        for schema, topic in [
+            ("processor", "payment-status"),
+            ("ledger", "ledger-result"),
+            ("recovery", "escalated"),
+        ]:
+            connection.execute(f"update {schema}.offsets set next_offset = 0 where topic = %s", [topic])
+        connection.execute(
+            "select pg_terminate_backend(pid) from pg_locks where locktype = 'advisory' and granted"
+        )
+    for name in ("processor", "ledger", "recovery"):
+        eventually(lambda name=name: secured.log(name).count('"publishing"') >= 2)
+
+    reconciled = payonce("reconcile", "--json", stack=secured, env=environment(broker, "operator"))
+    assert reconciled.returncode == 0, reconciled.stdout + reconciled.stderr
+    assert json.loads(reconciled.stdout)["payments"] == 4
+
+    produce(settings_of(broker, "admin"), "payment-status", b'{"status":"succeeded"}')
+    produce(settings_of(broker, "admin"), "needs-recovery", b"stray")
+    produce(settings_of(broker, "upstream"), "payment-requested", b"stray")
+    eventually(lambda: {letter["service"] for letter in dashboard(broker, "dead-letter")}, equals=set(ROLES))
+
+    eventually(lambda: dashboard(broker, "provider-health", provider="increase"))
+    assert "payonce_provider_outage{" in httpx.get(f"{secured.url('monitor')}/metrics", trust_env=False).text
+    for name in PROCESSES:
+        assert "authoriz" not in secured.log(name).lower(), name
+
+
+def test_no_process_is_a_superuser_or_the_owner(secured):
+    with psycopg.connect(secured.postgres.superuser_url) as connection:
+        logged_in = connection.execute(
+            "select distinct usename from pg_stat_activity where application_name like 'payonce-%'"
+        ).fetchall()
+        superusers = connection.execute("select rolname from pg_roles where rolsuper").fetchall()
+    assert {name for (name,) in logged_in} == {f"payonce_{role}" for role in ROLES}
+    assert superusers == [("postgres",)]
+
+
+@pytest.mark.parametrize(
+    ("user", "topic"),
+    [
+        ("dashboard", PREFIX + "payment-requested"),
+        ("operator", PREFIX + "payment-requested"),
+        ("migrate", PREFIX + "payment-requested"),
+        ("upstream", PREFIX + "provider-result"),
+        ("monitor", PREFIX + "provider-result"),
+        ("webhooks", PREFIX + "payment-status"),
+        ("ingest", PREFIX + "ledger-result"),
+        ("processor", PREFIX + "ledger-result"),
+        ("recovery", PREFIX + "payment-requested"),
+        ("ledger", PREFIX + "payment-status"),
+        ("upstream", "payment-requested"),
+    ],
+)
+def test_a_user_cannot_write_anothers_topic(broker, secured, user, topic):
+    producer, errors = Producer(settings_of(broker, user).kafka.client_config()), []
+    producer.produce(topic, b"{}", on_delivery=lambda error, _: errors.append(error and error.name()))
+    producer.flush(60)
+    assert errors == ["TOPIC_AUTHORIZATION_FAILED"]
+
+
+def test_a_dashboard_cannot_see_whole_accounts(broker, secured):
+    with pytest.raises(LookupError):
+        dashboard(broker, "payment-status")
+
+
+def test_ingest_cannot_fence_the_processor(broker, secured):
+    config = settings_of(broker, "ingest").kafka.client_config()
+    with pytest.raises(KafkaException, match="TRANSACTIONAL_ID_AUTHORIZATION_FAILED"):
+        Producer(config | {"transactional.id": PREFIX + "payonce-processor"}).init_transactions(30)
+
+
+def test_only_an_administrator_grants_rights(broker):
+    refused = apply_acls(broker, "migrate")
+    assert refused.returncode == 1
+    assert "CLUSTER_AUTHORIZATION_FAILED" in refused.stderr
