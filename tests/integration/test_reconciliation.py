@@ -221,6 +221,7 @@ def test_applying_a_statement_acts_once(stack, merchant, simulator, tmp_path):
     no_receipt = ask(FORCING_ACCOUNTS["callback_lost"].phone, 1002)
     unpaid = ask("254700000555", 1003, "cut_before_acting")
     alike = wage(amount="1004", beneficiaryAccount=FORCING_ACCOUNTS["both_lost"].phone)
+    simulator.fault("query_not_found", payment_id=alike["paymentId"])
     merchant.pay(alike)
     assert not merchant.wait_for(no_receipt, "succeeded").get("receipt")
     for payment_id in (silent, unpaid, alike["paymentId"]):
@@ -291,4 +292,5 @@ def test_dead_letters_are_listed_and_sent_again(stack, merchant, simulator):
     assert payonce("dead-letters", "--resend", origin, "--yes", stack=stack).returncode == 0
 
     assert read_topic(stack.settings, "provider-result", evidenceId="early") == [early, early]
-    eventually(lambda: "Sent before" in json.dumps(merchant.get(f"/api/Payments/{payment['paymentId']}")))
+    path = f"/api/Payments/{payment['paymentId']}"
+    eventually(lambda: merchant.get(path)["history"][-1].get("outcome"), equals="acknowledged")

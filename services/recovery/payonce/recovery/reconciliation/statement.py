@@ -192,6 +192,8 @@ class _Reader:
             return
         if not _RECEIPT.fullmatch(receipt):
             raise TableError(f"{receipt[:40]!r} is not an M-Pesa receipt.")
+        if not details:
+            raise TableError("its Details are empty, so a charge cannot be told from a payment.")
         at = _time(row["Completion Time"])
         self.times[at] = row.number
         self._sums["Paid In" if paid_in else "Withdrawn"] += amount_minor
@@ -200,7 +202,9 @@ class _Reader:
             self.charges[
                 Charge(receipt, linked, details.lower(), -amount_minor if paid_in else amount_minor)
             ] = None
-        elif amount_minor and not _SWEEP.fullmatch(details):
+        elif not amount_minor:
+            raise TableError("it is completed, and has no amount in Paid In or Withdrawn.")
+        elif not _SWEEP.fullmatch(details):
             written = _REFERENCE.search(details)
             reference = (row.text("A/C No.") or (written[1] if written else "")).upper()
             phone = _PHONE.search(row.text("Other Party Info")) or _PHONE.search(details)
