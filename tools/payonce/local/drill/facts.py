@@ -8,12 +8,15 @@ from contextlib import aclosing
 from datetime import datetime
 
 from payonce.local.drill.clients import DEPOSITS_MINOR, Clients
-from payonce.local.drill.verdict import Balance, Facts, Movement
+from payonce.local.drill.verdict import Balance, Difference, Facts, Movement
+from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import BEHAVIOURS
 from payonce.local.simulators.client import Json, Simulator
 from payonce.local.stack import Stack
+from payonce.recovery.reconciliation import Report, read_statement, reconcile
 from payonce.runtime.admin import Admin, ask
 from payonce.runtime.client import Client
+from payonce.runtime.errors import Fatal
 from payonce.runtime.reader import replay
 from payonce.schemas.topics import Topic
 
@@ -22,13 +25,15 @@ _SUCCESS = re.compile(r'"ResultCode": ?"?0\b')
 
 
 async def gather_facts(stack: Stack, simulator: Simulator, clients: Clients) -> Facts:
-    moved, (statuses, open_cases, balances), differences = await asyncio.gather(
+    moved, (statuses, open_cases, balances), report = await asyncio.gather(
         asyncio.to_thread(simulator.movements),
         asyncio.to_thread(_ask_payonce, stack, clients),
-        _reconcile(stack),
+        _reconcile(stack, simulator),
     )
     await _hear_the_topic(stack, clients)
     lies = await asyncio.to_thread(_lies, simulator, {one["paymentId"]: one for one in moved})
+    # A statement's line does not always say whose it is, but the simulators know.
+    by_receipt = {one["receipt"]: one["paymentId"] for one in moved if one["receipt"]}
     return Facts(
         orders=clients.orders,
         deposits_minor=DEPOSITS_MINOR,
@@ -45,7 +50,10 @@ async def gather_facts(stack: Stack, simulator: Simulator, clients: Clients) -> 
         statuses=statuses,
         open_cases=open_cases,
         balances=balances,
-        differences=differences,
+        differences=[
+            Difference(one.kind, by_receipt.get(one.reference or "", one.payment_id))
+            for one in report.differences
+        ],
     )
 
 
@@ -96,5 +104,10 @@ def _lies(simulator: Simulator, moved: Mapping[str, Json]) -> dict[str, bool]:
     return lies
 
 
-async def _reconcile(stack: Stack) -> list[tuple[str | None, str]]:
-    return []
+async def _reconcile(stack: Stack, simulator: Simulator) -> Report:
+    statement = read_statement(await asyncio.to_thread(simulator.statement), "statement.csv")
+    with applied(stack.environment):
+        report = await reconcile(stack.settings, statements=[statement])
+    if left_out := [one for one in report.providers if not one.compared]:
+        raise Fatal(f"Reconciliation could not compare {left_out[0].provider}: {left_out[0].note}")
+    return report

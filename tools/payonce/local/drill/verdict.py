@@ -11,6 +11,9 @@ from payonce.schemas.payments import FINAL, Status
 
 Wallet = tuple[str, str]  # its id and currency
 
+# How reconciliation says that money moved and is not booked.
+_NOT_BOOKED = ("moved_not_booked", "ambiguous_line")
+
 
 @dataclass
 class Order:
@@ -34,6 +37,13 @@ class Balance(NamedTuple):
     pending_minor: int = 0
 
 
+class Difference(NamedTuple):
+    """One that reconciliation reported."""
+
+    kind: str
+    payment_id: str | None
+
+
 @dataclass(frozen=True)
 class Facts:
     """Everything known once the stack is at rest."""
@@ -49,7 +59,7 @@ class Facts:
     statuses: Mapping[str, str]
     open_cases: Mapping[str, str]  # each one's reason, by payment
     balances: Mapping[Wallet, Balance]
-    differences: Sequence[tuple[str | None, str]]  # reconciliation's: a payment if any, and the finding
+    differences: Sequence[Difference]
 
 
 class Damage(Model):
@@ -86,10 +96,7 @@ def judge(facts: Facts) -> Damage:
             if id_ not in facts.never_retracted
             and _left_misinformed(order.told, paid=id_ in paid, has_case=id_ in facts.open_cases)
         ),
-        books_differ=[
-            *_wallets_that_differ(facts),
-            *(finding for id_, finding in facts.differences if id_ not in facts.never_retracted),
-        ],
+        books_differ=_wallets_that_differ(facts) + _unexplained_differences(facts, paid),
     )
 
 
@@ -136,3 +143,14 @@ def _wallets_that_differ(facts: Facts) -> list[str]:
                 f"not {due.posted_minor} and {due.pending_minor}"
             )
     return findings
+
+
+def _unexplained_differences(facts: Facts, paid: AbstractSet[str]) -> list[str]:
+    """A statement is meant to show the true outcome of a case, or of a failure that was never taken back."""
+    with_a_person = {id_ for id_ in facts.open_cases if facts.statuses.get(id_) == Status.ESCALATED}
+    unknowable = paid & (with_a_person | facts.never_retracted)
+    return [
+        f"{kind} {id_ or ''}".rstrip()
+        for kind, id_ in facts.differences
+        if not (kind in _NOT_BOOKED and id_ in unknowable)
+    ]
