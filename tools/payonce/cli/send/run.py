@@ -171,8 +171,8 @@ class _Conversation:
         tenths: dict[str, int] = {}
         with Progress(*columns, console=screen, disable=not screen.is_terminal) as progress:
             tasks = {
-                "Sent": progress.add_task("Sent", visible=bool(to_send)),
-                "Settled": progress.add_task("Settled"),
+                "Sent": progress.add_task("Sent", total=len(to_send), visible=bool(to_send)),
+                "Settled": progress.add_task("Settled", total=size),
             }
 
             def show(stage: str, done: int, total: int) -> None:
