@@ -23,6 +23,7 @@ _PASSING = (
     psycopg.OperationalError,
     psycopg.errors.ReadOnlySqlTransaction,
     psycopg.errors.IdleInTransactionSessionTimeout,
+    psycopg.errors.TransactionTimeout,
 )
 
 
@@ -79,6 +80,7 @@ class Database:
 
     def __init__(self, url: str, service: str, *, size: int = 10) -> None:
         self.service = service
+        self.withheld: str | None = None  # why the pool may not be used yet
         self._url = url
         self._options: dict[str, Any] = {
             "autocommit": True,
@@ -113,12 +115,16 @@ class Database:
         # Taking the role here means that even a process given the owner's URL has only its own rights.
         await connection.execute(
             f"set role payonce_{self.service}; set search_path = {self.service}; set timezone = 'UTC';"
-            f"set idle_in_transaction_session_timeout = '{FROZEN_AFTER_SECONDS}s'; set jit = off"
+            f"set idle_in_transaction_session_timeout = '{FROZEN_AFTER_SECONDS}s'; set jit = off;"
+            # A backend that cannot hand over its result is not idle, and would keep its locks for good.
+            f"set tcp_user_timeout = '{FROZEN_AFTER_SECONDS}s'"
         )
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         """A pooled connection on which each statement commits by itself."""
+        if self.withheld:
+            raise Outage(self.withheld)
         with postgres_outages():
             async with self._pool.connection() as connection:
                 try:

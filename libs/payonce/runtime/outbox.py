@@ -14,6 +14,8 @@ from payonce.schemas.topics import Topic
 
 SQL = load_queries("payonce.runtime", "changelog")
 _PATIENCE_SECONDS = 5
+# A copy that froze while sending a statement is not idle. Only this limit, new in Postgres 17, ends it.
+_LONGEST_CHANGE_SECONDS = 60
 
 
 class Change:
@@ -43,7 +45,10 @@ async def changing(database: Database, *, published: bool = False) -> AsyncItera
     async with database.connection() as connection:
         outbox_id = None
         async with connection.transaction():
-            await connection.execute("select require_open()")
+            limit = f"set local transaction_timeout = '{_LONGEST_CHANGE_SECONDS}s';"
+            await connection.execute(
+                (limit if connection.info.server_version >= 170_000 else "") + "select require_open()"
+            )
             change = Change(connection, database.service)
             yield change
             if change.lines:

@@ -56,6 +56,8 @@ def start_publisher(process: Process, database: Database, changelog: Changelog[A
             await connection.execute("select require_open()")
         process.readiness["caught up"] = True
 
+    # Another copy may be holding the service open, so a copy with the wrong Kafka must keep itself out.
+    database.withheld = "Kafka has not yet been checked against the database"
     process.readiness["caught up"] = False
     process.keep_running("publisher", Publisher(process.settings.kafka, database, changelog).lead)
     process.keep_running("readiness", check_open, pause=2)
@@ -91,16 +93,15 @@ class Publisher:
         service = self._database.service
         async with self._database.session() as connection:
             await connection.execute(f"set idle_session_timeout = '{FROZEN_AFTER_SECONDS}s'")
+            await check_deployment(connection, await ask(Admin(self._kafka).cluster_id), self._kafka.prefix)
+            self._database.withheld = None
             while not await fetch_value(connection, SQL["try_lead"]):
                 await asyncio.sleep(0.25)
-            admin = Admin(self._kafka)
-            await check_deployment(connection, await ask(admin.cluster_id), self._kafka.prefix)
             async with Producer(self._kafka, f"payonce-{service}") as producer:
                 # Fence first: a predecessor's transaction that landed after the catch-up would be missed.
                 await producer.connect()
                 if self._changelog:
-                    await self._catch_up(connection, admin, self._changelog)
-                del admin
+                    await self._catch_up(connection, self._changelog)
                 await connection.execute(f"listen {service}")
                 await connection.execute(SQL["open"])
                 log.info("publishing")
@@ -115,6 +116,8 @@ class Publisher:
         if rows:
             records = [record for row in rows for record in unpack(row["events"])]
             reached = await producer.write(records, track=self._topic)
+            # Past the commit marker too: once retention has dropped it, its offset would look like a loss.
+            reached = {partition: offset + 1 for partition, offset in reached.items()}
             # A crash here publishes the rows again, which changes nothing.
             await self._mark(connection, [row["id"] for row in rows], reached)
             _PUBLISHED.inc(len(records))
@@ -125,9 +128,9 @@ class Publisher:
             connection, SQL["mark_published"], ids=ids, topic=self._topic, reached=json.dumps(reached)
         )
 
-    async def _catch_up(self, connection: Connection, admin: Admin, changelog: Changelog[Any]) -> None:
+    async def _catch_up(self, connection: Connection, changelog: Changelog[Any]) -> None:
         start = await stored_positions(connection, changelog.topic)
-        end = await ask(lambda: admin.ends(changelog.topic))
+        end = await ask(lambda: Admin(self._kafka).ends(changelog.topic))
         if any(offset > end.get(partition, 0) for partition, offset in start.items()):
             raise Fatal(
                 f"The database is ahead of {changelog.topic}: Kafka has lost records that it acknowledged."

@@ -12,12 +12,13 @@ from payonce.runtime.database import (
     Connection,
     execute,
     fetch_all,
+    fetch_one,
     json_array,
     load_queries,
     to_json,
     uuid_array,
 )
-from payonce.runtime.errors import Outage
+from payonce.runtime.errors import Fatal, Outage
 from payonce.runtime.outbox import Change
 from payonce.schemas.payments import Payment, RecoveryNeeded, Step
 from payonce.schemas.topics import Topic
@@ -70,6 +71,9 @@ async def apply(connection: Connection, snapshots: Sequence[Payment]) -> None:
     """Takes snapshots back from the changelog. The highest version wins."""
     rows = await fetch_all(connection, SQL["versions"], ids=uuid_array({one.payment_id for one in snapshots}))
     versions = {row["payment_id"]: row["version"] for row in rows}
+    await _refuse_a_fork(
+        connection, [one for one in snapshots if one.version <= versions.get(one.payment_id, 0)]
+    )
     latest: dict[str, Payment] = {}
     steps: dict[str, list[Step]] = defaultdict(list)
     for snapshot in snapshots:
@@ -78,6 +82,15 @@ async def apply(connection: Connection, snapshots: Sequence[Payment]) -> None:
             latest[snapshot.payment_id] = snapshot
             steps[snapshot.payment_id].append(snapshot.step)
     await _write(connection, latest, steps)
+
+
+async def _refuse_a_fork(connection: Connection, known: Sequence[Payment]) -> None:
+    """Versions can be compared only within one history. A replaced primary has another."""
+    if known and (row := await fetch_one(connection, SQL["first_that_differs"], snapshots=json_array(known))):
+        raise Fatal(
+            f"Version {row['version']} of payment {row['payment_id']} on payment-status is not this "
+            "database's. Restore a copy from before the last failover or restore (docs/restores.md)."
+        )
 
 
 async def _write(

@@ -11,6 +11,15 @@ from payments where payment_id = any(%(ids)s::uuid[]) order by payment_id for up
 select payment_id::text, version from payments where payment_id = any(%(ids)s::uuid[])
 order by payment_id for update
 
+-- name: first_that_differs
+-- The same version, made at another moment.
+select payment_id::text, told.version
+from jsonb_to_recordset(%(snapshots)s::jsonb) as told ("paymentId" uuid, version int, step jsonb)
+join payments on payment_id = "paymentId"
+where history @> jsonb_build_array(jsonb_build_object('version', told.version))
+  and not history @> jsonb_build_array(jsonb_build_object('version', told.version, 'at', told.step -> 'at'))
+limit 1
+
 -- name: store
 -- An admission that meets a row has lost a race for the id. It changes nothing, and the caller starts over.
 insert into payments as stored (
