@@ -1,0 +1,66 @@
+"""A processor inside the test's own event loop, where a test can stop it between any two lines."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import psycopg
+
+from payonce.processor.service import serve
+from payonce.runtime.database import to_json
+from payonce.runtime.process import Process
+from tests.support.adapters import requested
+from tests.support.topics import produce
+from tests.support.waiting import eventually_async
+
+
+def query(settings, statement, *parameters):
+    """As the owner, who is not held back while a service catches up."""
+    with psycopg.connect(settings.database_url.get_secret_value(), autocommit=True) as connection:
+        cursor = connection.execute(statement, parameters or None)
+        return cursor.fetchall() if cursor.description else None
+
+
+def statuses(settings):
+    return dict(query(settings, "select payment_id::text, status from processor.payments"))
+
+
+def request_collection(settings, **changes):
+    """A collection needs no ledger. All go to one partition."""
+    request = requested("KES", "collection", **changes)
+    produce(settings, "payment-requested", to_json(request).encode(), key="one partition")
+    return request.payment_id
+
+
+@asynccontextmanager
+async def processor(settings):
+    async with Process("processor", settings) as process:
+        await serve(process)
+        yield process
+
+
+async def published(settings, service="processor"):
+    await eventually_async(lambda: query(settings, f"select id from {service}.outbox"), equals=[])
+
+
+class Stop:
+    """Makes calls of an async method wait, before it runs, from `close` until `open`."""
+
+    def __init__(self, monkeypatch, owner, name):
+        self.reached, self._open = asyncio.Event(), asyncio.Event()
+        self.open()
+        method = getattr(owner, name)
+
+        async def waiting(*arguments, **named):
+            if not self._open.is_set():
+                self.reached.set()
+                await self._open.wait()
+            return await method(*arguments, **named)
+
+        monkeypatch.setattr(owner, name, waiting)
+
+    def close(self):
+        self.reached.clear()
+        self._open.clear()
+
+    def open(self):
+        self._open.set()
