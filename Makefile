@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: schemas demo test check bench constraints
+.PHONY: schemas demo test check check-deploy check-package bench constraints
 
 demo: .venv/.installed
 	@$(BIN)/payonce demo
@@ -15,6 +15,12 @@ check: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-deploy: .venv/.installed
+	$(BIN)/pytest deploy/checks/test_files.py
+
+check-package: .venv/.installed
+	$(BIN)/pytest deploy/checks/test_package.py
 
 bench: .venv/.installed
 	$(BIN)/python -m bench $(ARGS)

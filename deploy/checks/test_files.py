@@ -1,0 +1,156 @@
+"""`make check-deploy`: all that each tool can say about these files without a cluster."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from payonce.local.downloads import cached, from_conda_forge
+from payonce.local.environment import applied
+from payonce.local.processes import PROCESSES
+from payonce.runtime.settings import ProcessSettings, Settings, load
+
+DEPLOY = Path(__file__).parents[1]
+PACKAGES = {
+    "actionlint": ("actionlint", "1"),
+    "bicep": ("bicep", "0"),
+    "docker-compose": ("docker-compose", "5"),
+    "helm": ("kubernetes-helm", "4"),
+}
+CHART = ("helm/payonce", "--values", "helm/example-values.yaml")
+
+pytestmark = pytest.mark.timeout(900)  # the first run downloads the tools
+
+
+def unpack_promtool(folder):
+    """conda-forge's Prometheus lacks it. Debian's is unpacked, since installing it would start a server."""
+    assert shutil.which("apt-get"), "Put promtool on PATH."
+    apart = subprocess.run(["apt-cache", "show", "promtool"], capture_output=True).stdout
+    subprocess.run(["apt-get", "download", "promtool" if apart else "prometheus"], cwd=folder, check=True)
+    subprocess.run(["dpkg", "--extract", next(folder.glob("*.deb")), folder], check=True)
+
+
+def attempt(tool, *arguments, **variables):
+    if tool == "promtool":
+        program = shutil.which(tool) or cached(tool, unpack_promtool) / "usr/bin" / tool
+    else:
+        program = from_conda_forge(*PACKAGES[tool]) / "bin" / tool
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PAYONCE_")}
+    return subprocess.run(
+        [program, *arguments], cwd=DEPLOY, env=environment | variables, capture_output=True, text=True
+    )
+
+
+def run(tool, *arguments, **variables):
+    finished = attempt(tool, *arguments, **variables)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished
+
+
+def render(*options):
+    documents = yaml.safe_load_all(run("helm", "template", "pay", *CHART, *options).stdout)
+    return {(one["kind"], one["metadata"]["name"]): one for one in documents if one}
+
+
+def test_the_chart_passes_lint():
+    run("helm", "lint", "--strict", *CHART)
+
+
+@pytest.mark.parametrize("kubernetes", ["1.32", "1.36"])
+def test_the_manifests_fit_the_kubernetes_schemas(kubernetes):
+    manifests = render()
+    kinds = {"Deployment", "Service", "PodDisruptionBudget", "HorizontalPodAutoscaler", "Job", "Ingress"}
+    assert {kind for kind, _ in manifests} == kinds
+    for manifest in manifests.values():
+        kubernetes_validate.validate(manifest, kubernetes, strict=True)
+
+    manifests["Deployment", "pay-ingest"]["spec"]["replica"] = 1
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(manifests["Deployment", "pay-ingest"], kubernetes, strict=True)
+
+
+def test_each_process_has_a_deployment_whose_settings_load():
+    manifests = render()
+    for name in PROCESSES:
+        (container,) = manifests["Deployment", f"pay-{name}"]["spec"]["template"]["spec"]["containers"]
+        assert container["args"] == ["run", name]
+        variables = {one["name"]: one["value"] for one in container["env"]}
+        with applied(variables | {"PAYONCE_DATABASE_URL": "dbname=payonce"}):
+            assert load(Settings).recovery_schedule_seconds == [30, 60, 300, 1800]
+
+
+@pytest.mark.parametrize("change", ["imageTag=next", "replicas=0", "settings.PAYONCE_LOG_LEVEL=debug"])
+def test_one_process_changes_alone(change):
+    before, after = render(), render("--set", f"processes.recovery.{change}")
+    assert [key for key in before if before[key] != after[key]] == [("Deployment", "pay-recovery")]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "named"),
+    [
+        ("settings.PAYONCE_KAFKA__BOOTSTRAP_SERVERS=", "BOOTSTRAP_SERVERS"),
+        ("processes.procesor.replicas=1", "procesor"),
+        ("processes.ledger.replica=1", "replica"),
+    ],
+)
+def test_the_chart_names_a_mistake(mistake, named):
+    refused = attempt("helm", "template", *CHART, "--set", mistake)
+    assert refused.returncode != 0
+    assert named in refused.stderr
+
+
+def test_bicep_builds_with_no_warning():
+    secrets = ["DATABASE_PASSWORDS", "KAFKA_PASSWORDS", "CALLBACK_SECRETS", "PROVIDER_SECRETS"]
+    variables = dict.fromkeys(secrets, "{}") | {
+        "CONDA_PREFIX": str(from_conda_forge(*PACKAGES["bicep"])),
+        # It is built for .NET 8, and its package brings a later one.
+        "DOTNET_ROOT": str(from_conda_forge("dotnet-runtime", "8") / "lib/dotnet"),
+        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
+    }
+    # A property that Azure does not have is only a warning.
+    assert run("bicep", "build", "--stdout", "azure/main.bicep", **variables).stderr == ""
+    assert run("bicep", "build-params", "--stdout", "azure/example.bicepparam", **variables).stderr == ""
+
+
+def test_each_alert_fires_when_it_should():
+    run("promtool", "check", "config", "prometheus/prometheus.yml")
+    run("promtool", "test", "rules", "prometheus/alerts.test.yaml")
+    (group,) = yaml.safe_load((DEPLOY / "prometheus/alerts.yaml").read_text())["groups"]
+    cases = yaml.safe_load((DEPLOY / "prometheus/alerts.test.yaml").read_text())["tests"]
+    tested = {check["alertname"] for case in cases for check in case["alert_rule_test"]}
+    assert tested == {rule["alert"] for rule in group["rules"]}
+
+
+def test_the_dashboards_queries_parse(tmp_path):
+    panels = yaml.safe_load((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    rules = [
+        {"record": f"query_{number}", "expr": query.replace("$__rate_interval", "1m")}
+        for number, query in enumerate(queries)
+    ]
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
+    run("promtool", "check", "rules", tmp_path / "rules.yaml")
+
+
+def test_compose_gives_each_process_settings_that_load(tmp_path):
+    assert attempt("docker-compose", "--env-file", "example.env", "config").returncode != 0
+    filled = (DEPLOY / "example.env").read_text().replace("PASSWORD=\n", "PASSWORD=example\n")
+    (tmp_path / "env").write_text(filled)
+    config = run("docker-compose", "--env-file", tmp_path / "env", "--profile", "charts", "config")
+    services = yaml.safe_load(config.stdout)["services"]
+    for name, program in PROCESSES.items():
+        assert services[name]["command"] == ["run", name]
+        with applied(services[name]["environment"]):
+            settings = load(Settings if program.role else ProcessSettings)
+        if program.role:
+            assert f"//payonce_{program.role}@" in settings.database_url.get_secret_value()
+    mounts = [volume for service in services.values() for volume in service.get("volumes", [])]
+    assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
+
+
+def test_the_workflow_passes_actionlint():
+    run("actionlint", DEPLOY.parent / ".github/workflows/ci.yml")

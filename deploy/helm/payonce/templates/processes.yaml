@@ -1,0 +1,93 @@
+{{- range $name, $given := .Values.processes }}
+{{- $own := mergeOverwrite (deepCopy $.Values.defaults) $given }}
+{{- $it := dict "root" $ "name" $name "own" $own "arguments" (list "run" $name) }}
+{{- /* Ingest consumes nothing, and the monitor reports no lag. At 0 replicas a process stays stopped. */}}
+{{- $scales := and (gt (int $own.maxReplicas) (int $own.replicas)) (gt (int $own.replicas) 0) (not (has $name (list "ingest" "monitor"))) }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "payonce.metadata" $it | nindent 2 }}
+spec:
+  {{- if not $scales }}
+  replicas: {{ $own.replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "payonce.selector" $it | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "payonce.selector" $it | nindent 8 }}
+      annotations:
+        {{- merge (dict) $own.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080") | toYaml | nindent 8 }}
+    spec:
+      terminationGracePeriodSeconds: {{ $own.terminationGracePeriodSeconds }}
+      topologySpreadConstraints:
+        {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "payonce.selector" $it | nindent 14 }}
+        {{- end }}
+      {{- include "payonce.pod" $it | nindent 6 }}
+          ports:
+            - {name: http, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          # It asks nothing of the stores: a process waits out their outages, and a restart would not help.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5} # for the Service to stop sending it requests
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "payonce.metadata" $it | nindent 2 }}
+spec:
+  selector:
+    {{- include "payonce.selector" $it | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "payonce.metadata" $it | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "payonce.selector" $it | nindent 6 }}
+{{- if $scales }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "payonce.metadata" $it | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $.Release.Name }}-{{ $name }}}
+  minReplicas: {{ $own.replicas }}
+  maxReplicas: {{ $own.maxReplicas }}
+  metrics:
+    - type: Pods
+      pods:
+        metric: {name: payonce_consumer_lag}
+        target: {type: AverageValue, averageValue: {{ int $own.lagPerReplica | quote }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,91 @@
+# Every copy of a service reports the same figure from the database, so these take the max and not the sum.
+groups:
+  - name: payonce
+    rules:
+      - alert: PayonceOldCase
+        expr: max(payonce_oldest_case_seconds) > 4 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: A case has waited over four hours for a person. Run `payonce cases list`.
+
+      - alert: PayonceOldUnsentPayment
+        expr: max by (status) (payonce_oldest_payment_seconds{status=~"funding|ready"}) > 600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A payment is stuck in {{ $labels.status }}. Run `payonce status` and `payonce providers list`.
+
+      # The default schedule of queries ends in a case within an hour.
+      - alert: PayonceOldUnansweredPayment
+        expr: max by (status) (payonce_oldest_payment_seconds{status=~"submitting|pending|unknown"}) > 2 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A payment is still {{ $labels.status }} and has no case. Check recovery and the provider.
+
+      - alert: PayonceConsumerLag
+        expr: sum by (topic) (payonce_consumer_lag) > 10000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The readers of {{ $labels.topic }} are falling behind.
+
+      # A counter's series begins at its first count, which `increase` does not see.
+      - alert: PayonceDeadLetters
+        expr: >-
+          sum by (topic) (increase(payonce_dead_letters_total[15m])) > 0
+          or sum by (topic) (payonce_dead_letters_total unless payonce_dead_letters_total offset 15m) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Records on {{ $labels.topic }} were refused. Run `payonce dead-letters`.
+
+      # The figure never reaches 10 minutes, and vanishes with the provider's traffic.
+      - alert: PayonceCallbackSilence
+        expr: max by (provider) (payonce_provider_callback_silence_seconds) > 300
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: No callback has come from {{ $labels.provider }}. Check that it can reach PAYONCE_PUBLIC_URL.
+
+      - alert: PayonceProviderDown
+        expr: max by (provider) (payonce_provider_outage) == 1 or max by (provider) (payonce_provider_stopped) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Payments wait because {{ $labels.provider }} is paused or not answering.
+
+      - alert: PayonceReconciliationDifference
+        expr: max(payonce_reconciliation_differences) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The last reconciliation found differences. Run `payonce reconcile` to list them.
+
+      # The time is 0 before the first run, so this also fires if nobody has scheduled it.
+      - alert: PayonceReconciliationOverdue
+        expr: time() - max(payonce_reconciliation_timestamp_seconds) > 26 * 3600
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing has been reconciled for over a day. Run `payonce reconcile`.
+
+      # While a store is away the gauges above stand still, so its absence needs an alert of its own.
+      - alert: PayonceStoreOutage
+        expr: sum(rate(payonce_outages_total[2m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A process cannot use Kafka or Postgres. Its log gives the cause.
+
+      - alert: PayonceProcessorMissing
+        expr: absent(payonce_oldest_payment_seconds)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No processor reports, so nothing is being paid.
+
+      - alert: PayonceRecoveryMissing
+        expr: absent(payonce_open_cases)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No copy of recovery reports, so nobody asks about quiet payments.
