@@ -15,7 +15,7 @@ from payonce.runtime.process import Process
 
 def add_console(app: FastAPI, process: Process, desk: Desk) -> None:
     settings = process.settings
-    app.state.console = Console(settings, desk, Watch(process), templates(settings.time_zone))
+    app.state.console = Console(settings, desk, Watch(process, desk.database), templates(settings.time_zone))
     for pages in (access, overview, cases, payments, batches, wallets, uploads):
         app.include_router(pages.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))

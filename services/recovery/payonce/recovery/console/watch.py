@@ -5,17 +5,19 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import TopicPartition
 from pydantic import ValidationError
 
 from payonce.runtime.admin import Admin, ask
+from payonce.runtime.database import Database, fetch_all, load_queries
 from payonce.runtime.errors import Fatal, Outage
-from payonce.runtime.kafka import TIMEOUT_SECONDS
 from payonce.runtime.process import Process
 from payonce.runtime.reader import Reader
 from payonce.schemas.base import utc_now
 from payonce.schemas.health import ProviderHealth
 from payonce.schemas.topics import Topic
+
+_SQL = load_queries("payonce.recovery.console", "lag")
 
 KEPT = timedelta(minutes=60)
 _LAG_EVERY_SECONDS = 5
@@ -42,7 +44,8 @@ class Lag:
 class Watch:
     """A chart is never a reason to stop recovery, so even a missing topic or right is only waited out."""
 
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, database: Database) -> None:
+        self._database = database
         self._kafka = process.settings.kafka
         self._admin = Admin(self._kafka)
         self._windows: defaultdict[str, dict[datetime, ProviderHealth]] = defaultdict(dict)
@@ -79,19 +82,23 @@ class Watch:
             del windows[start]
 
     async def _measure_lag(self) -> None:
-        with contextlib.suppress(Fatal, Outage):
-            self._lags = await ask(self._read_lags)
-            self._measured_at = utc_now()
+        """Takes the positions from Postgres.
 
-    def _read_lags(self) -> list[Lag]:
-        ends = {topic: self._admin.ends(topic) for topic in {topic for _, topic in _CONSUMERS}}
-        lags = []
-        for process, topic in _CONSUMERS:
-            group = ConsumerGroupTopicPartitions(f"{self._kafka.prefix}payonce-{process}-{topic}")
-            [answer] = self._admin.client.list_consumer_group_offsets(
-                [group], request_timeout=TIMEOUT_SECONDS / 2
-            ).values()
-            read = {one.partition: max(0, one.offset) for one in answer.result().topic_partitions or ()}
-            behind = sum(max(0, end - read.get(partition, 0)) for partition, end in ends[topic].items())
-            lags.append(Lag(process, topic, behind))
-        return lags
+        Asking Kafka for a group's offsets can abort the whole process if the connection drops just
+        then (https://github.com/confluentinc/librdkafka/issues/4605).
+        """
+        with contextlib.suppress(Fatal, Outage):
+            async with self._database.connection() as connection:
+                rows = await fetch_all(connection, _SQL["positions"])
+            read = {(row["process"], row["topic"], row["partition"]): row["next_offset"] for row in rows}
+            topics = {topic for _, topic in _CONSUMERS}
+            ends = await ask(lambda: {topic: self._admin.ends(topic) for topic in topics})
+            self._lags = [
+                Lag(
+                    process,
+                    topic,
+                    sum(max(0, end - read.get((process, topic, at), 0)) for at, end in ends[topic].items()),
+                )
+                for process, topic in _CONSUMERS
+            ]
+            self._measured_at = utc_now()
