@@ -9,7 +9,9 @@ from payonce.providers.registry import open_providers
 from payonce.recovery.api import case_router, provider_router
 from payonce.recovery.case_store import apply, follow_payments, has_case
 from payonce.recovery.checker import Checker, take_needs
+from payonce.recovery.console.site import add_console
 from payonce.recovery.desk import CaseFilter, Desk
+from payonce.recovery.reconciliation import last_run
 from payonce.runtime.consumer import start_consumer
 from payonce.runtime.database import Database
 from payonce.runtime.http.server import serve_http
@@ -23,6 +25,8 @@ from payonce.schemas.topics import Topic
 _OPEN = Gauge("payonce_open_cases", "Cases that wait for a person")
 _OLDEST = Gauge("payonce_oldest_case_seconds", "The age of the oldest open case")
 _STOPPED = Gauge("payonce_provider_stopped", "1 while a pause or the breaker holds calls back", ["provider"])
+_DIFFERENCES = Gauge("payonce_reconciliation_differences", "Differences that the last reconciliation found")
+_RECONCILED = Gauge("payonce_reconciliation_timestamp_seconds", "When it finished; 0 before the first")
 
 
 async def serve(process: Process) -> None:
@@ -41,10 +45,15 @@ async def serve(process: Process) -> None:
         process.keep_running(f"{name} checks", checker.check_due)
         process.keep_running(f"{name} rechecks", checker.recheck_after_outage, pause=2)
     process.keep_running("gauges", partial(_measure, desk), pause=15)
-    serve_http(process, database, [case_router(desk), provider_router(desk)], ["operator"])
+    app = serve_http(process, database, [case_router(desk), provider_router(desk)], ["operator"])
+    add_console(app, process, desk)
 
 
 async def _measure(desk: Desk) -> None:
+    async with desk.database.connection() as connection:
+        if run := await last_run(connection):
+            _DIFFERENCES.set(run.differences)
+            _RECONCILED.set(run.finished_at.timestamp())
     for state in await desk.provider_states():
         _STOPPED.labels(state.provider).set(state.condition != "ok")
     tallies, now = await desk.tally(CaseFilter(status="open")), utc_now()

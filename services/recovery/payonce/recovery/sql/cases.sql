@@ -35,12 +35,12 @@ select snapshot::text from cases where case_id = %(case_id)s
 -- name: matching
 -- A fragment: the three queries below read from it.
 select * from cases
-where status = coalesce(%(status)s, status)
+where (%(status)s::text is null or status = %(status)s)
   and (%(payment_id)s::uuid is null or payment_id = %(payment_id)s)
-  and reason = coalesce(%(reason)s, reason)
-  and provider = coalesce(%(provider)s, provider)
-  and merchant_id = coalesce(%(merchant_id)s, merchant_id)
-  and kind = coalesce(%(kind)s, kind)
+  and (%(reason)s::text is null or reason = %(reason)s)
+  and (%(provider)s::text is null or provider = %(provider)s)
+  and (%(merchant_id)s::text is null or merchant_id = %(merchant_id)s)
+  and (%(kind)s::text is null or kind = %(kind)s)
   and (%(owner)s::text is null or owner = %(owner)s)
   and (%(unassigned)s::boolean is null or (owner is null) = %(unassigned)s)
   and (%(awaiting_approval)s::boolean is null or (proposed_by is not null) = %(awaiting_approval)s)
@@ -49,9 +49,12 @@ where status = coalesce(%(status)s, status)
   and amount_minor >= coalesce(%(min_amount_minor)s::bigint, 0)
 
 -- name: page
-select snapshot::text from matching
-where %(after_id)s::uuid is null or (opened_at, case_id) > (%(after_at)s::timestamptz, %(after_id)s)
-order by opened_at, case_id limit %(limit)s
+-- Snapshots become text after the limit, or a sort would unpack every one that matches.
+select snapshot::text from (
+    select snapshot, opened_at, case_id from matching
+    where %(after_id)s::uuid is null or (opened_at, case_id) > (%(after_at)s::timestamptz, %(after_id)s)
+    order by opened_at, case_id limit %(limit)s
+) as page order by opened_at, case_id
 
 -- name: tally
 select reason, currency, count(*), sum(amount_minor) as amount_minor, min(opened_at) as oldest_opened_at

@@ -59,7 +59,7 @@ from (
         (select payment_id, created_at from processor.payment_view where receipt in (%(text)s, upper(%(text)s)))
         union (select payment_id, created_at from processor.payment_view where reference = %(text)s limit 5000)
         union (select payment_id, created_at from processor.payment_view
-               where account in (%(text)s, %(phone)s) limit 5000)
+               where account in (%(text)s, %(phone)s) order by account limit 5000)
         union (select payment_id, created_at from processor.payment_view
                where provider_reference = %(text)s and status in ('pending', 'unknown', 'escalated'))
     ) as matches order by created_at desc, payment_id limit %(limit)s

@@ -1,0 +1,309 @@
+"""The console, as operators use it: in Chromium, and with a browser that runs no script."""
+
+import csv
+import html
+import io
+import re
+import shutil
+from contextlib import closing
+
+import httpx
+import psycopg
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from bench import console as bench
+from bench.console import Operator, hidden_fields
+from payonce.local import seed
+from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
+from payonce.local.simulators.client import Simulator
+from payonce.recovery.console.frame import COOKIE
+from tests.support import eventually
+from tests.support.api import new_id, payout, recovery_client
+
+SCRIPT = "<script>alert(1)</script>"
+FORMULA = "=1+1"
+QUIET_CHROMIUM = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+]
+
+
+@pytest.fixture(scope="module")
+def stack(open_stack):
+    """Not the shared one: these tests act on every open case, pause providers and stop services."""
+    processes = ["ingest", "processor", "recovery", "ledger", "monitor"]
+    environment = {
+        "PAYONCE_RECOVERY_SCHEDULE_SECONDS": "[1]",
+        "PAYONCE_PROVIDER_TIMEOUT_SECONDS": "20",
+        "PAYONCE_LEASE_SECONDS": "30",
+    }
+    with open_stack(processes=processes, copies={"recovery": 2}, environment=environment) as stack:
+        yield stack
+        assert not stack.crashes
+
+
+@pytest.fixture
+def simulator(stack):
+    with Simulator(stack.simulator_url) as simulator:
+        yield simulator
+
+
+@pytest.fixture
+def first(stack):
+    with closing(Operator(stack.recovery_url, stack.operator_keys[0])) as operator:
+        yield operator
+
+
+@pytest.fixture
+def second(stack):
+    with closing(Operator(stack.recovery_url, stack.operator_keys[1])) as operator:
+        yield operator
+
+
+def cases_of(stack, **wanted):
+    with recovery_client(stack) as api:
+        return api.get("/api/Cases", params=wanted).json()["items"]
+
+
+def stuck(stack, merchant, *names, account="stays_pending"):
+    """A case for a payout of KES 1,200 to each of these people."""
+    phone = FORCING_ACCOUNTS[account].phone
+    fields = {"currency": "KES", "amount": 1200, "beneficiaryAccount": phone}
+    merchant.pay(*(payout(beneficiaryName=name, description=name, **fields) for name in names))
+    eventually(lambda: len(cases_of(stack, merchantId=merchant.id)), equals=len(names))
+    return cases_of(stack, merchantId=merchant.id)
+
+
+def seen(*cases):
+    return [f"{case['caseId']}:{case['version']}" for case in cases]
+
+
+def test_an_outages_cases_are_cleared_in_three_actions(stack, simulator):
+    # First in the file, since it counts every open case.
+    bench.leave_cases(stack, simulator, 60, unpaid=6)
+    assert {"cases, next page", "case", "batch", "wallet, KES"} <= set(bench.time_pages(stack, repeats=1))
+    assert len(bench.clear_cases(stack, simulator, unpaid=6)) == 3
+
+    closed = cases_of(stack, merchantId=stack.merchant_id, status="closed")
+    assert sorted(case["paymentStatus"] for case in closed) == ["failed"] * 6 + ["succeeded"] * 54
+    assert simulator.summary()["movements"] == 54
+
+
+def test_two_operators_decide_a_case_in_chromium_and_the_books_move(stack, merchant):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    [case] = stuck(stack, merchant, SCRIPT)
+    complaints = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM).new_page()
+        expect.set_options(timeout=60_000)
+        page.set_default_timeout(60_000)
+        page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
+        page.on("pageerror", lambda error: complaints.append(error.message))
+        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+
+        def sign_in(key, address):
+            page.goto(stack.recovery_url + address)
+            page.get_by_label("Operator key").fill(key)
+            page.keyboard.press("Enter")
+
+        def press(name):
+            page.get_by_role("button", name=name, exact=True).click()
+
+        wallet = f"/wallets/{merchant.id}/{merchant.wallet_id}/KES"
+        sign_in(stack.operator_keys[0], wallet)
+        expect(page.locator("#pending strong")).to_have_text("1,200.00")
+        expect(page.locator("#posted strong")).to_have_text("100,000,000.00")
+
+        page.get_by_role("link", name="Cases", exact=True).click()
+        page.wait_for_url("**/cases")
+        page.get_by_label("Tick every case on this page").check()
+        expect(page.get_by_role("row").filter(has_text=merchant.id).get_by_role("checkbox")).to_be_checked()
+        page.keyboard.press("/")
+        page.keyboard.type(case["paymentId"])
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", level=1)).to_have_text(f"KES 1,200.00 to {SCRIPT}")
+
+        page.get_by_role("radio", name="It succeeded").check()
+        page.get_by_label("Evidence").fill("The portal shows it as completed")
+        press("Propose this decision")
+        press("Approve")
+        expect(page.get_by_role("status")).to_contain_text("A second, different operator must approve")
+        assert merchant.wallet("KES")["pendingMinor"] == 120_000
+
+        press("Sign out")
+        page.wait_for_url("**/sign-in")
+        sign_in(stack.operator_keys[1], f"/cases/{case['caseId']}")
+        press("Approve")
+        # With no reload: the page keeps itself fresh.
+        expect(page.locator("#timeline")).to_contain_text("Ledger: KES 1,200.00 paid out")
+        expect(page.locator("#timeline")).to_contain_text("operator-2 approved the decision")
+
+        page.get_by_role("link", name=merchant.wallet_id).click()
+        expect(page.locator("#pending strong")).to_have_text("0.00")
+        expect(page.locator("#posted strong")).to_have_text("99,998,800.00")
+    assert complaints == []
+
+
+def test_no_page_opens_without_a_session(stack, first):
+    pages = [address for _, address in bench.addresses(first)]
+    with httpx.Client(base_url=stack.recovery_url, trust_env=False) as stranger:
+        csrf = hidden_fields(stranger.get("/sign-in").text)["csrf"]
+        for address in (*pages, "/cases.csv", "/wallets/demo/treasury-001/USD/statement.csv"):
+            assert stranger.get(address).headers["Location"].startswith("/sign-in?"), address
+        for address in ("/cases/preview", "/cases/act", "/providers/mpesa/pause", "/reconcile"):
+            assert stranger.post(address, data={"csrf": csrf}).headers["Location"].startswith("/sign-in?")
+        for key in ("", "wrong", stack.merchant_key):
+            assert stranger.post("/sign-in", data={"csrf": csrf, "key": key}).status_code == 401
+
+        before, key = stranger.cookies[COOKIE], stack.operator_keys[0]
+        answer = stranger.post("/sign-in", data={"csrf": csrf, "key": key, "next": "//elsewhere.invalid"})
+    assert answer.headers["Location"] == "/"
+    cookie = answer.headers["Set-Cookie"]
+    assert "HttpOnly" in cookie and key not in cookie and before not in cookie
+
+
+def test_a_session_works_on_every_copy_until_sign_out_or_revocation(stack):
+    key = seed.issue_key(stack.database_url, "recovery", "leaver")
+
+    def is_signed_in(token):
+        headers = {"Cookie": f"{COOKIE}={token}"}
+        return httpx.get(stack.url("recovery-2"), headers=headers, trust_env=False, timeout=60).is_success
+
+    with closing(Operator(stack.recovery_url, key)) as one, closing(Operator(stack.recovery_url, key)) as two:
+        tokens = [operator.http.cookies[COOKIE] for operator in (one, two)]
+        one.post("/sign-out")
+    assert [is_signed_in(token) for token in tokens] == [False, True]
+    with psycopg.connect(stack.database_url) as connection:
+        connection.execute("update recovery.keys set revoked_at = now() where holder = 'leaver'")
+    assert not is_signed_in(tokens[1])
+
+
+def test_a_form_needs_its_own_sessions_token(stack, first, second):
+    for address in ("/providers/mpesa/pause", "/cases/preview", "/cases/act", "/reconcile", "/sign-out"):
+        for fields in ({}, {"csrf": second.csrf}, {"csrf": "é"}):
+            assert first.http.post(address, data=fields).status_code == 403
+    assert first.http.post("/sign-in", data={"key": stack.operator_keys[1]}).status_code == 403
+    assert "Paused by" not in first.get("/")
+
+    assert "Paused by operator-1" in first.post("/providers/mpesa/pause")
+    assert "Paused by" not in second.post("/providers/mpesa/resume")
+    assert "Paused a provider" in first.get("/audit?operator=operator-1")
+    assert "Paused a provider" not in first.get("/audit?operator=operator-2")
+
+
+def test_names_stay_text_on_every_page_and_export(stack, merchant, first, second):
+    cases = stuck(stack, merchant, SCRIPT, FORMULA)
+    mine = f"merchant={merchant.id}"
+    first.act_on_all(mine, "failed", evidence=SCRIPT)
+    [scripted] = [case for case in cases if case["counterparty"]["name"] == SCRIPT]
+    wallet = f"/wallets/{merchant.id}/{merchant.wallet_id}/KES"
+    batch = merchant.get(f"/api/Payments/{scripted['paymentId']}")["batchId"]
+    addresses = (f"/cases?{mine}", f"/cases/{scripted['caseId']}", f"/search?q={batch}", wallet, "/audit")
+    pages = [first.get(address) for address in (*addresses, "/search?q=0799 990 009", f"/search?q={SCRIPT}")]
+    for page in (*pages, second.post(f"/cases/preview?{mine}", scope="all", action="approve")):
+        assert "&lt;script&gt;alert(1)" in page and SCRIPT not in page
+    for page in pages:
+        assert FORCING_ACCOUNTS["stays_pending"].phone not in page
+    for export in (f"/cases.csv?{mine}", f"{wallet}/statement.csv"):
+        cells = {cell for row in csv.reader(io.StringIO(first.get(export))) for cell in row}
+        assert f"'{FORMULA}" in cells and FORMULA not in cells
+    assert "script-src 'self';" in first.http.get("/").headers["Content-Security-Policy"]
+
+
+def test_a_bulk_action_takes_only_the_cases_and_versions_that_were_seen(stack, merchant, first, second):
+    cases = stuck(stack, merchant, "Amina", "Baraka", "Chege", "Dalia")
+    second.post("/cases/act", action="assign", owner="operator-2", cases=seen(cases[0]))
+    preview = first.post("/cases/preview", scope="ticked", action="failed", cases=seen(*cases[:3]))
+    assert "Decide 2 cases" in preview and "KES 2,400.00" in preview and "Leaves out 1 case" in preview
+    assert "This fails 2 payments that may have been paid" in preview
+
+    second.post("/cases/act", action="recheck", cases=seen(cases[1]))
+    assert first.http.post("/cases/act", data=hidden_fields(preview)).status_code == 422  # no evidence
+    outcome = first.post("/cases/act", **hidden_fields(preview), evidence="Not in the portal")
+    assert "Proposed a decision on 1 case" in outcome and "Left out 1 case" in outcome
+    waiting = cases_of(stack, merchantId=merchant.id, awaitingApproval=True)
+    assert [case["caseId"] for case in waiting] == [cases[2]["caseId"]]
+
+    mine = f"/cases/preview?merchant={merchant.id}"
+    assert "No case allows this" in first.post(mine, scope="all", action="approve")
+    assert "No case allows this" in first.post(mine, scope="all", action="resend")
+
+
+def test_every_batch_is_on_one_of_the_pages(merchant, first):
+    batches = [merchant.pay(payout(), settlementDate="2099-01-01") for _ in range(23)]
+    for batch in batches:
+        merchant.wait_for(batch["payments"][0]["paymentId"], "scheduled")
+    newest = first.get(f"/batches?merchant={merchant.id}")
+    older = first.get(html.unescape(re.search(r'rel="next" href="([^"]+)"', newest)[1]))
+    listed = re.findall(rf'href="/batches/{merchant.id}/([^"]+)"', newest + older)
+    assert sorted(listed) == sorted(batch["batchId"] for batch in batches)
+    assert (newest + older).count("0 of 1 final") == 23 and 'rel="next"' not in older
+
+
+@pytest.mark.parametrize(
+    ("address", "status"),
+    [
+        ("/cases?amount=1,5", 422),
+        ("/cases?cursor=nonsense", 422),
+        ("/cases?since=0001-01-01T00:00", 422),
+        ("/search?q=%00", 422),
+        ("/payments/7", 422),
+        (f"/payments/{new_id()}", 404),
+        (f"/batches/demo/{new_id()}", 404),
+        ("/wallets/demo/none/USD", 404),
+    ],
+)
+def test_a_bad_address_gets_a_page_that_says_why(first, address, status):
+    answer = first.http.get(address)
+    assert answer.status_code == status and '<p role="alert">' in answer.text
+
+
+def test_an_uploaded_statement_settles_a_case(stack, merchant, simulator, first):
+    body = {"kind": "collection", "walletId": merchant.wallet_id, "amount": 731, "currency": "KES"}
+    phone = FORCING_ACCOUNTS["both_lost"].phone
+    merchant.http.post("/api/Payments", json=body | {"counterparty": {"account": phone}})
+    [case] = eventually(lambda: cases_of(stack, merchantId=merchant.id))
+
+    def upload(name, content):
+        fields = {"csrf": first.csrf, "apply": "true"}
+        return first.http.post("/reconcile", data=fields, files={"statement": (name, content)})
+
+    refused = upload("notes.csv", b"not,a\nstatement,at all\n")
+    assert refused.status_code == 422 and "Receipt No." in refused.text
+    report = upload("<img src=x>.csv", simulator.statement()).url.path
+    eventually(lambda: "Running" not in first.get(report))
+    assert "Applied" in first.get(report)
+    assert not any("<img src=x>" in first.get(address) for address in (report, "/reconcile", "/audit"))
+    merchant.wait_for(case["paymentId"], "succeeded")
+    assert "Statement from M-Pesa: paid" in first.get(f"/payments/{case['paymentId']}")
+
+
+def test_an_outage_shows_on_its_providers_chart(stack, merchant, simulator, first):
+    def chart(provider):
+        return re.search(rf'id="provider-{provider}".*?</section>', first.get("/"), re.DOTALL)[0]
+
+    assert '<rect class="outage"' not in chart("increase")
+    simulator.fault("error_before_acting", provider="increase")
+    merchant.pay(*(payout() for _ in range(20)))
+    eventually(lambda: '<rect class="outage"' in chart("increase"))
+    assert '<rect class="unanswered"' in chart("increase") and "Not answering" in chart("increase")
+    assert '<rect class="outage"' not in chart("mpesa")
+
+
+def test_pages_say_which_service_is_away_and_show_the_rest(stack, merchant, first):
+    # Last in the file: it leaves two services stopped.
+    [case] = stuck(stack, merchant, "Zawadi")
+    stack.stop("processor")
+    stack.stop("ledger")
+    eventually(lambda: "The ledger service is not running" in first.get("/wallets"))
+    for address in ("/", "/batches", "/search?q=0799990009"):
+        assert "The processor service is not running" in first.get(address)
+    assert "No final answer" in first.get("/") and "Zawadi" in first.get("/cases")
+    page = first.get(f"/cases/{case['caseId']}")
+    assert "The ledger service is not running" in page and "Attempt 1 was claimed" in page
+
+    merchant.pay(*(payout() for _ in range(30)))
+    lag = r'payment-requested</td><td class="num">(\d+)<'
+    eventually(lambda: any(int(behind) >= 30 for behind in re.findall(lag, first.get("/"))))
