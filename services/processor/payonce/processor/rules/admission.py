@@ -86,6 +86,8 @@ def _refusal(request: PaymentRequested, surroundings: Surroundings) -> str | Non
         or (original.kind, original.status) != (Kind.COLLECTION, Status.SUCCEEDED)
         or any(getattr(original, name) != getattr(request, name) for name in _REFUNDED_WHOLE)
         or original.counterparty.account != request.counterparty.account
+        # With two receipts in play, a reversal could return somebody else's payment.
+        or any(dispute.startswith("second_receipt") for dispute in original.disputes)
     ):
         return "not_refundable"
     if surroundings.taken:
