@@ -173,11 +173,12 @@ async def test_a_cancel_that_a_failover_could_lose_is_not_shown(settings, replic
             return (await read_payment(ingest, "demo", payment_id)).status
 
     publishing = Stop(monkeypatch, Publisher, "_publish")
-    async with processor(settings), Database(settings.database_url.get_secret_value(), "ingest") as ingest:
+    async with processor(settings) as process:
         payment_id = request_collection(settings, settlement_date=FAR_OFF)
         await reaches(settings, payment_id, "scheduled")
         replica.copy()
         await reaches(settings, request_collection(settings, settlement_date=FAR_OFF), "scheduled")
+        ingest = await process.enter(Database(settings.database_url.get_secret_value(), "ingest"))
 
         publishing.close()
         await publishing.reached.wait()
@@ -187,9 +188,10 @@ async def test_a_cancel_that_a_failover_could_lose_is_not_shown(settings, replic
         has_read = Stop(monkeypatch, outbox, "await_published")
         has_read.close()
         showing = asyncio.create_task(read_payment(ingest, "demo", payment_id))
-        await eventually_async(lambda: showing.done() or has_read.reached.is_set())
+        await asyncio.wait_for(has_read.reached.wait(), 30)
         has_read.open()
         await asyncio.wait([showing], timeout=0.3)  # long enough to answer, if it were going to
+        assert not showing.done()
         replica.promote()
         with pytest.raises(Outage):
             await showing
