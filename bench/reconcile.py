@@ -22,7 +22,7 @@ from payonce.local.stack import Stack, throwaway
 def measure(stack: Stack) -> tuple[dict, float, int]:
     """The report, the seconds and the peak bytes."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PAYONCE_")}
-    environment |= {name: value for name, value in stack.environment.items() if not name.endswith("BASE_URL")}
+    environment |= {name: value for name, value in stack.environment.items() if "__BASE_URL" not in name}
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as output:
         started, peak = time.monotonic(), 0
         command = [sys.executable, "-m", "payonce.cli", "reconcile", "--json"]

@@ -122,7 +122,9 @@ def test_a_healthy_stack_is_clean_under_load(stack, merchant, simulator):
     eventually(lambda: merchant.wallet()["pendingMinor"], equals=0)
 
 
-def test_the_command_says_what_it_left_out_and_exits_0(stack):
+def test_the_command_says_what_it_left_out_and_exits_0(stack, merchant):
+    paid(merchant, payout())
+
     done = payonce("reconcile", stack=stack)
 
     assert done.returncode == 0, done.stdout + done.stderr
@@ -132,8 +134,16 @@ def test_the_command_says_what_it_left_out_and_exits_0(stack):
 
 
 def test_edits_behind_the_triggers_are_found_in_their_range(stack, merchant, superuser):
+    paid(merchant, payout())
     before = utc_now()
-    lost, edited, redirected, gone = paid(merchant, *(payout() for _ in range(4)))
+    ids = paid(merchant, *(payout() for _ in range(4)))
+    # The edit comes straight after the gap, where the books hold no hash to check it against.
+    payments = (
+        "select payment_id::text from ledger.journals where payment_id = any(%s::uuid[]) and kind = 'paid'"
+    )
+    lost, edited, redirected, gone = (
+        id for (id,) in superuser.execute(f"{payments} order by sequence", [ids])
+    )
     shift = "entries.available = (entries).available - 1, entries.held = 1"
 
     with (

@@ -148,3 +148,9 @@ from (
 ) j
 window wallet as (partition by merchant_id, wallet_id, currency order by sequence)
 order by merchant_id, wallet_id, currency, sequence
+
+-- name: published_before
+select place, hash
+from json_array_elements(%(keys)s::json) with ordinality as given (key, place)
+join pg_temp.published_journals
+  on (merchant_id, wallet_id, currency, sequence) = (key ->> 0, key ->> 1, key ->> 2, (key ->> 3)::bigint - 1)
