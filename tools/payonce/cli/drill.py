@@ -43,7 +43,6 @@ def drill(
 ) -> None:
     """Break a throwaway stack under load and count the damage. Exit 1 if there is any."""
     require_local_extra()
-    from payonce.local.drill import run
     from payonce.local.drill.plan import KINDS
 
     if brokers not in (1, 3):
@@ -52,6 +51,8 @@ def drill(
         raise Fatal(f"--minutes and --rate must make between 1 and {_MOST_PAYMENTS:,} payments.")
     if unknown := [kind for kind in only or () if kind not in KINDS]:
         raise Fatal(f"There is no fault called {unknown[0]}. Choose from {', '.join(KINDS)}.")
+    from payonce.local.drill import run
+
     seed = secrets.randbelow(1_000_000) if seed is None else seed
     note(f"Seed {seed}")
     logging.getLogger("kafka").disabled = True  # the drill's own clients would report each broker it kills

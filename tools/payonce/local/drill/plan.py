@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from random import Random
 
 from payonce.local.simulators.behaviours import BEHAVIOURS
-from payonce.local.stack import copy_names
 
 SERVICES = ("ingest", "processor", "recovery", "ledger")
 LEASE_SECONDS = 5
@@ -87,7 +86,7 @@ def _fault(dice: Random, at: float, kind: str, service: str | None = None) -> Fa
     service = service or dice.choice((*SERVICES, "processor"))
     target = ""
     if kind in ("sigkill", "sigstop"):
-        target = dice.choice(copy_names(service, 2))
+        target = dice.choice([service, f"{service}-2"])
     elif kind == "rolling_restart":
         target = service
     elif kind == MISBEHAVIOUR:

@@ -25,7 +25,7 @@ async def wait_for_rest(
 ) -> bool:
     """False if work remains, and has stopped shrinking."""
     admin = Admin(stack.settings.kafka)
-    least: dict[str, int] = {}
+    best = (-1, 0)
     progressed = reported = time.monotonic()
     quiet_looks = 0
     while quiet_looks < 2:  # one look is not one instant, and work can pass from a later place to an earlier
@@ -33,26 +33,26 @@ async def wait_for_rest(
         if time.monotonic() - progressed > _STUCK_AFTER_SECONDS:
             return False
         with suppress(Outage):
-            work = await ask(lambda: _work_left(stack, simulator, admin)) | {"clients": len(clients.busy)}
+            settled, work = await ask(lambda: _look(stack, simulator, admin))
+            work["clients"] = len(clients.busy)
             quiet_looks = 0 if any(work.values()) else quiet_looks + 1
-            for name, count in work.items():
-                # Reading a backlog adds to the counts downstream, so their lows start afresh.
-                if count < least.setdefault(name, count):
-                    least, progressed = least | work if name == "records" else least, time.monotonic()
-                    least[name] = count
+            # Mere activity is no progress: a call that is retried for ever also writes records.
+            if (progress := (settled, -sum(work.values()))) > best:
+                best, progressed = progress, time.monotonic()
             if time.monotonic() - reported > 5:
                 report("Waiting for " + ", ".join(f"{n:,} {name}" for name, n in work.items() if n))
                 reported = time.monotonic()
     return True
 
 
-def _work_left(stack: Stack, simulator: Simulator, admin: Admin) -> dict[str, int]:
+def _look(stack: Stack, simulator: Simulator, admin: Admin) -> tuple[int, dict[str, int]]:
+    """How many payments are settled, and the work that is left."""
     simulator.release()
     with postgres_outages(), psycopg.connect(stack.database_url, autocommit=True) as connection:
-        [(payments, checks, unpublished)] = connection.execute(_SQL["work_left"])
+        [(settled, payments, checks, unpublished)] = connection.execute(_SQL["work_left"])
         positions = connection.execute(_SQL["positions"]).fetchall()
     ends = {topic: admin.ends(Topic(topic)) for topic in {topic for topic, _, _ in positions}}
-    return {
+    return settled, {
         "payments": payments,
         "checks": checks,
         "callbacks": simulator.summary()["callbacksToSend"],

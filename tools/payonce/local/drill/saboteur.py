@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from signal import SIGCONT, SIGSTOP
 from typing import Any, cast
 
 import psycopg
+from confluent_kafka import Message
 
 from payonce.local.drill.clients import Clients
 from payonce.local.drill.lines import State
@@ -42,7 +44,8 @@ _MALFORMED = (
     b'{"schemaVersion": 1, "type": "payment.requested", "paymentId": "\\u0000", "amountMinor": 1e400}',
     b"[" * 5000,
 )
-_COPIED_PER_PARTITION = 250
+_STRETCH = 2000  # offsets of a partition
+_MOST_COPIES = 300
 
 
 class Saboteur:
@@ -168,13 +171,25 @@ class Saboteur:
         while True:
             with suppress(Outage):
                 ends = await ask(lambda: self._admin.ends(topic))
-                start = {at: dice.randint(0, max(0, end - _COPIED_PER_PARTITION)) for at, end in ends.items()}
-                end = {at: min(ends[at], start[at] + _COPIED_PER_PARTITION) for at in ends}
+                start = {at: dice.randint(0, max(0, end - _STRETCH)) for at, end in ends.items()}
+                end = {at: min(ends[at], start[at] + _STRETCH) for at in ends}
                 async with aclosing(replay(self._stack.settings.kafka, topic, start, end)) as batches:
                     found = [message async for batch in batches for message in batch.messages]
-                chosen = dice.sample(found, len(found) // 2)
-                return [Outgoing(topic, one.key() or b"", one.value() or b"") for one in chosen]
+                records = [Outgoing(topic, one.key() or b"", one.value() or b"") for one in found]
+                dice.shuffle(records)
+                return records[:_MOST_COPIES] + _stale_requests_for_funds(found)[:_MOST_COPIES]
             await asyncio.sleep(1)
+
+
+def _stale_requests_for_funds(messages: Sequence[Message]) -> list[Outgoing]:
+    """The repeats that would cost most: each would set funds aside for a payment that has ended unpaid."""
+    snapshots = [(one.key() or b"", one.value() or b"") for one in messages]
+    unpaid = {key for key, value in snapshots if re.search(rb'"status":"(failed|cancelled)"', value)}
+    return [
+        Outgoing(Topic.PAYMENT_STATUS, key, value)
+        for key, value in snapshots
+        if key in unpaid and b'"status":"funding"' in value
+    ]
 
 
 def _victim(fault: Fault) -> str:

@@ -1,9 +1,9 @@
 -- name: work_left
-select (select count(*) from processor.payments
-        where status not in ('succeeded', 'failed', 'cancelled') and status <> 'escalated'),
+select count(*) filter (where settled), count(*) filter (where not settled),
        (select count(*) from recovery.checks),
        (select count(*) from processor.outbox) + (select count(*) from recovery.outbox)
            + (select count(*) from ledger.outbox)
+from (select status in ('succeeded', 'failed', 'cancelled', 'escalated') as settled from processor.payments) payments
 
 -- name: positions
 -- Of every consumer. A service's row for its own changelog is its publisher's.
