@@ -1,6 +1,6 @@
-"""How fast `payonce reconcile` replays, and in how much memory: python -m bench.reconcile [PAYMENTS ...]
+"""How fast `payonce reconcile` replays, and in how much memory. `python -m bench.stored` runs it.
 
-One stack grows to each size in turn. The rate is payments over the command's whole time, start-up included,
+The rate is payments over the command's whole time, start-up included,
 and memory is its resident set, sampled 50 times a second. No provider's record is compared: Increase's
 comes at the pace of its rate limit.
 """
@@ -15,12 +15,10 @@ from contextlib import suppress
 
 import psutil
 
-from bench.history import fill
-from payonce.local.stack import Stack, throwaway
+from payonce.local.stack import Stack
 
 
-def measure(stack: Stack) -> tuple[dict, float, int]:
-    """The report, the seconds and the peak bytes."""
+def measure(stack: Stack, size: int) -> str:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PAYONCE_")}
     environment |= {name: value for name, value in stack.environment.items() if "__BASE_URL" not in name}
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as output:
@@ -39,25 +37,7 @@ def measure(stack: Stack) -> tuple[dict, float, int]:
                 sys.exit(
                     f"The reconciliation was not clean: {child.stderr.read()[-500:]} {output.read(2000)}"
                 )
-        return json.load(output), seconds, peak
-
-
-def main() -> None:
-    sizes = sorted({int(size) for size in sys.argv[1:]}) or [100_000, 1_000_000]
-    with throwaway(processes=["processor", "ledger", "recovery"]) as stack:
-        for before, size in zip([0, *sizes], sizes, strict=False):
-            started = time.monotonic()
-            fill(stack, size - before)
-            print(f"Stored {size - before:,} more payments in {time.monotonic() - started:.0f} s", flush=True)
-            report, seconds, peak = measure(stack)
-            if (report["payments"], report["inFlight"]) != (size, 0):
-                sys.exit(f"Expected {size:,} settled payments: {report}")
-            print(
-                f"{size:,} payments, {report['journals']:,} journals, {report['records']:,} records: "
-                f"{seconds:.1f} s, {size / seconds:,.0f} payments/s, peak {peak / 1e6:.0f} MB",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()
+        report = json.load(output)
+    if (report["payments"], report["inFlight"]) != (size, 0):
+        sys.exit(f"Expected {size:,} settled payments: {report}")
+    return f"{size:,} payments in {seconds:.1f} s, {size / seconds:,.0f} a second, peak {peak / 1e6:.0f} MB"
