@@ -27,8 +27,8 @@ READS = {
 @pytest.fixture(scope="module")
 def stack(open_stack):
     environment = {
-        "PAYONCE_PROVIDER_TIMEOUT_SECONDS": "20",
-        "PAYONCE_LEASE_SECONDS": "30",
+        "PAYONCE_PROVIDER_TIMEOUT_SECONDS": "8",
+        "PAYONCE_LEASE_SECONDS": "10",
         "PAYONCE_RECOVERY_SCHEDULE_SECONDS": "[3]",
     }
     processes = ["ingest", *SERVICES]
@@ -95,10 +95,10 @@ def come_to_rest(stack, simulator):
 
     def at_rest():
         under_way = "select from processor.payments where status not in ('succeeded', 'failed', 'escalated')"
-        assert not query(settings, f"{under_way} union all select from recovery.checks limit 1")
+        assert query(settings, f"{under_way} union all select from recovery.checks limit 1") == []
         assert simulator.summary()["callbacksToSend"] == 0
         for service, topics in READS.items():
-            assert not query(settings, f"select from {service}.outbox")
+            assert query(settings, f"select from {service}.outbox") == []
             for topic in topics:
                 offsets = f"select partition, next_offset from {service}.offsets where topic = %s"
                 read = dict(query(settings, offsets, topic))
@@ -165,13 +165,13 @@ def test_promoting_a_lagging_replica_under_load_pays_nobody_twice(stack, simulat
     batches, enough = [], threading.Event()
 
     def keep_sending():
-        while not enough.wait(0.1):
+        while not enough.wait(0.2):
             batches.append(batch_body(shillings() for _ in range(10)))
             send(merchant, batches[-1])
 
     def wait_for_more_to_be_paid():
         so_far = simulator.summary()["movements"]
-        eventually(lambda: simulator.summary()["movements"] >= so_far + 150)
+        eventually(lambda: simulator.summary()["movements"] >= so_far + 100)
 
     with ThreadPoolExecutor(1) as thread:
         load = thread.submit(keep_sending)

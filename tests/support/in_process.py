@@ -17,7 +17,7 @@ def query(settings, statement, *parameters):
     """As the owner, who is not held back while a service catches up."""
     with psycopg.connect(settings.database_url.get_secret_value(), autocommit=True) as connection:
         cursor = connection.execute(statement, parameters or None)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
 
 
 def statuses(settings):
