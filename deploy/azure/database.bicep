@@ -17,7 +17,7 @@ resource primary 'Microsoft.DBforPostgreSQL/flexibleServers@2023-06-01-preview' 
   location: regions[0].location
   sku: sku
   properties: {
-    version: '16'
+    version: '17'
     administratorLogin: 'payonce_owner'
     administratorLoginPassword: ownerPassword
     storage: storage

@@ -11,6 +11,7 @@ import httpx
 import psycopg
 import pytest
 from confluent_kafka import KafkaException, Producer
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from payonce.local.environment import applied
 from payonce.local.processes import PROCESSES, ROLES
@@ -122,10 +123,44 @@ def test_every_path_works_with_only_the_shipped_rights(broker, secured):
     produce(settings_of(broker, "upstream"), "payment-requested", b"stray")
     eventually(lambda: {letter["service"] for letter in dashboard(broker, "dead-letter")}, equals=set(ROLES))
 
+    origin = "{topic}:{partition}:{offset}".format(
+        **dashboard(broker, "dead-letter", service="processor")[0]["origin"]
+    )
+    resend = ("dead-letters", "--resend", origin, "--yes")
+    refused = payonce(*resend, stack=secured, env=environment(broker, "operator"))
+    assert (refused.returncode, "AUTHORIZATION_FAILED" in refused.stderr) == (2, True), refused.stderr
+    resent = payonce(*resend, stack=secured, env=environment(broker, "resender"))
+    assert resent.returncode == 0, resent.stderr
+
     eventually(lambda: dashboard(broker, "provider-health", provider="increase"))
     assert "payonce_provider_outage{" in httpx.get(f"{secured.url('monitor')}/metrics", trust_env=False).text
     for name in PROCESSES:
         assert "authoriz" not in secured.log(name).lower(), name
+
+
+@pytest.mark.parametrize(
+    ("process", "user", "cause"),
+    [
+        ("ingest", "upstream", "TRANSACTIONAL_ID_AUTHORIZATION_FAILED"),
+        ("ledger", "operator", "GROUP_AUTHORIZATION_FAILED"),
+        ("monitor", "operator", "this user may not read it"),
+    ],
+)
+def test_a_process_that_lacks_a_right_says_so(broker, secured, tmp_path, process, user, cause):
+    variables = secured.children[process].environment | environment(broker, user) | {"PAYONCE_PORT": "0"}
+    command, log = [sys.executable, "-m", "payonce.cli", "run", process], tmp_path / "log"
+    with log.open("w") as output, subprocess.Popen(command, env=variables, stdout=output) as running:
+        try:
+            eventually(lambda: cause in log.read_text())
+        finally:
+            running.kill()
+
+
+def test_the_owners_password_may_be_in_pgpassword(secured):
+    parts = conninfo_to_dict(secured.database_url)
+    own = {"PGPASSWORD": parts.pop("password"), "PAYONCE_DATABASE_URL": make_conninfo(**parts)}
+    migrated = payonce("migrate", env=secured.environment | own)
+    assert migrated.stdout == "Up to date.\n", migrated.stderr
 
 
 def test_no_process_is_a_superuser_or_the_owner(secured):

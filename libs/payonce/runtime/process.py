@@ -77,7 +77,7 @@ class Process:
             self._finishing.append(task)
 
     async def _repeat(self, name: str, work: Work, pause: float, finish: bool) -> None:
-        backoff, last_outage = 0.0, 0.0
+        backoff, last_outage, cause = 0.0, 0.0, ""
         while not (finish and self.stopping.is_set()):
             try:
                 await work()
@@ -86,8 +86,10 @@ class Process:
                 again = time.monotonic() - last_outage < 5 * _LONGEST_BACKOFF_SECONDS
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS) if again else 0.05
                 last_outage = time.monotonic()
-                if not again:
-                    log.warning("waiting out an outage", loop=name, cause=str(outage))
+                # A lasting cause, such as a missing right, often follows a passing one.
+                if not again or str(outage) != cause:
+                    cause = str(outage)
+                    log.warning("waiting out an outage", loop=name, cause=cause)
                 await asyncio.sleep(backoff)
             else:
                 await asyncio.sleep(pause)

@@ -92,7 +92,7 @@ class Producer:
                     client.produce(self._prefix + topic, value, key, on_delivery=delivered)
                 else:
                     client.produce(self._prefix + topic, value, key)
-            if client.flush(TIMEOUT_SECONDS):
+            if _flush(client):
                 failures.append(KafkaError(KafkaError._MSG_TIMED_OUT))
             if failures:
                 raise KafkaException(failures[0])
@@ -108,6 +108,20 @@ class Producer:
         if self._client is not None:
             self._client.purge(blocking=False)
             self._client = None
+
+
+def _flush(client: confluent_kafka.Producer) -> int:
+    """Returns how many records are still undelivered."""
+    try:
+        return client.flush(TIMEOUT_SECONDS)
+    except SystemError as error:
+        # After a fatal error the client goes on to call delivery reports, and each buries it one deeper.
+        cause = error.__cause__
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KafkaException):
+            raise cause from None
+        raise
 
 
 class SharedWriter:
