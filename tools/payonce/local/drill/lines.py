@@ -42,12 +42,12 @@ class Line:
     def set(self, state: State) -> None:
         """A cut resets every connection. A stall holds what is sent, and delivers it when it ends."""
 
-        def change() -> None:
+        async def change() -> None:
             self.state = state
             for end in list(self.ends):
                 end.obey()
 
-        self._loop.call_soon_threadsafe(change)
+        asyncio.run_coroutine_threadsafe(change(), self._loop).result()
 
 
 class _End(asyncio.Protocol):
