@@ -17,9 +17,9 @@ from payonce.runtime.database import Database, execute
 from payonce.runtime.errors import Outage
 from payonce.runtime.kafka import Positions
 from payonce.runtime.outbox import SQL, Change, changing
-from payonce.runtime.process import Process
+from payonce.runtime.process import Process, let_work_gather
 from payonce.runtime.publisher import stored_positions
-from payonce.runtime.reader import Batch, Reader
+from payonce.runtime.reader import BATCH_SIZE, Batch, Reader
 from payonce.runtime.telemetry import log
 from payonce.schemas.base import utc_now
 from payonce.schemas.dead_letters import DeadLetter, Origin
@@ -28,10 +28,11 @@ from payonce.schemas.topics import Topic
 
 T = TypeVar("T")
 
-_CONSUMED = Counter("payonce_consumed_total", "Records handled", ["topic"])
+_CONSUMED = Counter("payonce_consumed_total", "Records read", ["topic"])
 _DEAD_LETTERS = Counter("payonce_dead_letters_total", "Records refused", ["topic"])
 _LAG = Gauge("payonce_consumer_lag", "Offsets that this copy has still to read", ["topic"])
 _CHECK_EVERY_SECONDS = 2
+_SKIM_SECONDS = 0.5
 # Past this, the copy leaves the group, so that one that can reach Postgres gets its partitions.
 _PATIENCE_SECONDS = 5
 
@@ -112,6 +113,7 @@ class _Consumer(Generic[T]):
 
     def __post_init__(self) -> None:
         self._positions: Positions = {}  # of the partitions that this copy holds
+        self._last_taken = 0
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -139,7 +141,7 @@ class _Consumer(Generic[T]):
             checked = time.monotonic()
             while True:
                 revoked.clear()
-                batch = await reader.take()
+                batch = await self._take_wanted(reader)
                 try:
                     # A partition that left and came back mid-poll could make the batch start past its offset.
                     if revoked and batch.reached:
@@ -152,6 +154,20 @@ class _Consumer(Generic[T]):
                     await self._align(reader, everything=False)
                     await reader.thread.call(self._report_lag, reader)
                     checked = time.monotonic()
+
+    async def _take_wanted(self, reader: Reader) -> Batch:
+        """Reads on for a moment past markers and unwanted records, which alone are worth no transaction."""
+        reached: Positions = {}
+        deadline = time.monotonic() + _SKIM_SECONDS
+        while True:
+            await let_work_gather(self._last_taken if self._last_taken < BATCH_SIZE // 2 else 0)
+            batch = await reader.take()
+            self._last_taken = len(batch.messages)
+            _CONSUMED.labels(self.topic).inc(self._last_taken)
+            reached |= batch.reached
+            wanted = [message for message in batch.messages if self.wanted(message.value() or b"")]
+            if wanted or not batch.reached or time.monotonic() > deadline:
+                return Batch(wanted, reached)
 
     async def _stored(self, partitions: list[int]) -> Positions:
         async with self.database.connection() as connection:
@@ -185,9 +201,7 @@ class _Consumer(Generic[T]):
             for partition, offset in batch.reached.items()
             if offset > self._positions.get(partition, offset)
         }
-        messages = [
-            one for one in batch.messages if one.partition() in reached and self.wanted(one.value() or b"")
-        ]
+        messages = [message for message in batch.messages if message.partition() in reached]
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while reached:
             try:
@@ -198,7 +212,6 @@ class _Consumer(Generic[T]):
                 await asyncio.sleep(0.1)
             else:
                 self._positions.update(reached)
-                _CONSUMED.labels(self.topic).inc(len(batch.messages))
                 self.after_commit()
                 return
 

@@ -26,9 +26,12 @@ class Change:
         self.service = service
         self.lines: list[str] = []
 
-    def emit(self, topic: Topic, events: Iterable[Event]) -> None:
+    def emit(self, topic: Topic, events: Iterable[Event]) -> dict[str, str]:
+        """Returns the JSON of each key's last event, for a caller that stores it too."""
+        written = [(event.key, to_json(event)) for event in events]
         # Neither compact JSON nor a key can hold a raw tab or line feed.
-        self.lines += [f"{topic}\t{event.key}\t{to_json(event)}" for event in events]
+        self.lines += [f"{topic.value}\t{key}\t{text}" for key, text in written]
+        return dict(written)
 
 
 def unpack(events: str) -> list[Outgoing]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import os
+import resource
 import signal
 import sys
 import time
@@ -23,6 +24,8 @@ Work = Callable[[], Awaitable[object]]
 
 _OUTAGES = Counter("payonce_outages_total", "Times that a loop had to wait for a store", ["loop"])
 _LONGEST_BACKOFF_SECONDS = 1.0
+_BUSY = 30  # records in one batch
+_GATHER_SECONDS = 0.05
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:
@@ -30,6 +33,15 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
+
+
+async def let_work_gather(handled: int) -> None:
+    """After a large batch, waits for the next to fill. After a small one, latency matters more.
+
+    A transaction costs the stores and its readers as much as some twenty payments do.
+    """
+    if handled >= _BUSY:
+        await asyncio.sleep(_GATHER_SECONDS)
 
 
 class Process:
@@ -100,10 +112,18 @@ class Process:
             self.stopping.set()
 
 
+def allow_many_sockets() -> None:
+    """Each call in flight is a socket, and the usual soft limit is 1,024 open files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = 10_240 if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
 def run(name: str, serve: Callable[[Process], Awaitable[None]]) -> NoReturn:
     """Has `serve` set the process up, then runs it until SIGINT, SIGTERM or a crash."""
     settings = load(Settings)
     configure_logs(name, settings.log_level)
+    allow_many_sockets()
 
     async def main() -> int:
         async with Process(name, settings) as process:

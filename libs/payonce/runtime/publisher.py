@@ -25,7 +25,7 @@ from payonce.runtime.database import (
 from payonce.runtime.errors import Fatal, Outage
 from payonce.runtime.kafka import TIMEOUT_SECONDS, Positions
 from payonce.runtime.outbox import SQL, unpack
-from payonce.runtime.process import Process
+from payonce.runtime.process import Process, let_work_gather
 from payonce.runtime.producer import Producer
 from payonce.runtime.reader import replay
 from payonce.runtime.settings import KafkaSettings
@@ -121,6 +121,7 @@ class Publisher:
             # A crash here publishes the rows again, which changes nothing.
             await self._mark(connection, [row["id"] for row in rows], reached)
             _PUBLISHED.inc(len(records))
+            await let_work_gather(len(records) if len(rows) < _ROWS_AT_ONCE else 0)
         return len(rows)
 
     async def _mark(self, connection: Connection, ids: list[int], reached: Positions) -> None:

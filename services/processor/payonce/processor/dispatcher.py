@@ -18,7 +18,7 @@ from payonce.providers.interface import Provider, Submitter
 from payonce.runtime.database import Database, fetch_value
 from payonce.runtime.errors import Outage
 from payonce.runtime.outbox import Change, changing
-from payonce.runtime.process import Process, wait_for
+from payonce.runtime.process import Process, let_work_gather, wait_for
 from payonce.runtime.producer import Outgoing, Producer
 from payonce.runtime.telemetry import log
 from payonce.schemas.base import utc_now
@@ -72,7 +72,8 @@ class Dispatcher:
         self._woken.clear()
         wait = _IDLE_SECONDS
         if await self._anything_to_claim():
-            if await self._claim_and_send():
+            if claimed := await self._claim_and_send():
+                await let_work_gather(claimed)
                 return
             # The gate or the calls in flight held it back.
             wait = min(_IDLE_SECONDS, max(0.02, 1 / self._provider.requests_per_second))
@@ -170,6 +171,7 @@ class Dispatcher:
         taken = self._replies.copy()
         await self._producer.write(taken)
         del self._replies[: len(taken)]
+        await let_work_gather(len(taken))
 
     async def _finish_calls(self) -> None:
         await self._process.stopping.wait()

@@ -62,9 +62,10 @@ class Payments:
             self._snapshots.append(ruling)
 
     async def save(self) -> None:
-        await _write(self._change.connection, self._latest, self._steps)
-        self._change.emit(Topic.PAYMENT_STATUS, self._snapshots)
+        changed = self._change.emit(Topic.PAYMENT_STATUS, self._snapshots)
         self._change.emit(Topic.NEEDS_RECOVERY, self._for_recovery)
+        latest = {id_: changed.get(id_) or to_json(self._latest[id_]) for id_ in self._steps}
+        await _write(self._change.connection, latest, self._steps)
 
 
 async def apply(connection: Connection, snapshots: Sequence[Payment]) -> None:
@@ -81,7 +82,7 @@ async def apply(connection: Connection, snapshots: Sequence[Payment]) -> None:
             versions[snapshot.payment_id] = snapshot.version
             latest[snapshot.payment_id] = snapshot
             steps[snapshot.payment_id].append(snapshot.step)
-    await _write(connection, latest, steps)
+    await _write(connection, {id_: to_json(snapshot) for id_, snapshot in latest.items()}, steps)
 
 
 async def _refuse_a_fork(connection: Connection, known: Sequence[Payment]) -> None:
@@ -94,12 +95,12 @@ async def _refuse_a_fork(connection: Connection, known: Sequence[Payment]) -> No
 
 
 async def _write(
-    connection: Connection, latest: Mapping[str, Payment], steps: Mapping[str, list[Step]]
+    connection: Connection, latest: Mapping[str, str], steps: Mapping[str, list[Step]]
 ) -> None:
     if not steps:
         return
     changes = ",".join(
-        f'{{"snapshot":{to_json(latest[payment_id])},"steps":{json_array(added)}}}'
+        f'{{"snapshot":{latest[payment_id]},"steps":{json_array(added)}}}'
         for payment_id, added in steps.items()
     )
     try:

@@ -12,6 +12,7 @@ import uvloop
 from payonce.local.simulators.server import serving
 from payonce.local.simulators.settings import Credentials
 from payonce.runtime.errors import Fatal
+from payonce.runtime.process import allow_many_sockets
 from payonce.runtime.settings import load
 
 
@@ -31,6 +32,7 @@ def main() -> None:
     parser.add_argument("--dir", type=Path, required=True, help="where the record of money moved is kept")
     arguments = parser.parse_args()
     try:
+        allow_many_sockets()
         uvloop.run(_serve(arguments.port, arguments.dir))
     except (Fatal, OSError) as error:
         sys.exit(f"The simulators cannot run: {error}")

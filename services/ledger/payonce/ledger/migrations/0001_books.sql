@@ -62,6 +62,8 @@ create table if not exists journals (
         (payment_id is not null and payment_version is not null) <> (journal_id is not null)
     )
 );
+-- No query filters on these, and sampling them would be most of the cost of each analyze.
+alter table journals alter entries set statistics 0, alter balances set statistics 0, alter hash set statistics 0;
 create index if not exists journals_by_time on journals (merchant_id, wallet_id, currency, at, sequence);
 create unique index if not exists journals_by_payment on journals (payment_id, payment_version)
     where payment_id is not null;

@@ -24,6 +24,9 @@ create table if not exists payments (
     history  jsonb compression lz4 not null
 ) with (toast_tuple_target = 4080, autovacuum_vacuum_scale_factor = 0.05);
 
+-- No query filters on these, and sampling them would be most of the cost of each analyze.
+alter table payments alter snapshot set statistics 0, alter history set statistics 0;
+
 create index if not exists payments_to_claim on payments (provider, (kind <> 'collection'), claim_at)
     where claim_at is not null;
 create index if not exists payments_to_wake on payments (wake_at) where wake_at is not null;

@@ -23,6 +23,8 @@ create table if not exists outbox (
     events text compression lz4 not null
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
 
+alter table outbox alter events set statistics 0;
+
 create or replace view unpublished as select id from outbox;
 
 create table if not exists idempotency (
