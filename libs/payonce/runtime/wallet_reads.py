@@ -6,18 +6,17 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from payonce.runtime.database import Connection, Database, fetch_all, fetch_one, fetch_value, load_queries
-from payonce.runtime.http.paging import Moment, Page, PageRequest
+from payonce.runtime.http.paging import BY_AGE, Page, PageRequest
 from payonce.runtime.http.problems import Problem
 from payonce.runtime.outbox import reading
 from payonce.schemas.base import Model
-from payonce.schemas.ids import Slug, Uuid
+from payonce.schemas.ids import Slug
 from payonce.schemas.ledger import Accounts, JournalKind, WalletKey
 from payonce.schemas.money import Currency
 
 SQL = load_queries("payonce.runtime", "wallets")
 
 _WALLET_CURSOR = TypeAdapter(tuple[Slug, Slug, Currency])
-_HOLD_CURSOR = TypeAdapter(tuple[Moment, Uuid])
 
 
 class Balances(Model):
@@ -132,7 +131,7 @@ async def list_holds(
     released: bool = False,
 ) -> Page[Hold]:
     """The holds or the reserves, oldest first."""
-    placed_at, last_id = paging.after(_HOLD_CURSOR) or (None, None)
+    placed_at, last_id = paging.after(BY_AGE) or (None, None)
     async with reading(database, "ledger") as connection:
         rows = await fetch_all(
             connection,

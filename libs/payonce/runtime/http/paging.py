@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from payonce.runtime.http.problems import Problem
 from payonce.schemas.base import Model
+from payonce.schemas.ids import Uuid
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -34,6 +35,9 @@ def _in_utc(moment: datetime) -> datetime:
 
 # A time in a filter or a cursor. RFC 3339 allows offsets that Postgres refuses.
 Moment = Annotated[AwareDatetime, BeforeValidator(_spelt_out), AfterValidator(_in_utc)]
+
+# The sort key of a list in order of time. The id breaks ties.
+BY_AGE: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[Moment, Uuid])
 
 
 class Page(Model, Generic[T]):

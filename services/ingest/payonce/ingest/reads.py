@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import Query
@@ -12,7 +11,7 @@ from pydantic import TypeAdapter
 
 from payonce.ingest.views import BatchView, Conflict, PaymentDetail, PaymentView, Total
 from payonce.runtime.database import Connection, Database, fetch_all, fetch_one, fetch_value, load_queries
-from payonce.runtime.http.paging import Moment, Page, PageRequest
+from payonce.runtime.http.paging import BY_AGE, Moment, Page, PageRequest
 from payonce.runtime.http.problems import Problem
 from payonce.runtime.outbox import reading
 from payonce.schemas.base import Label
@@ -25,7 +24,6 @@ MOST_CONFLICTS = 1000
 
 Statuses = Annotated[list[Status] | None, Query(alias="status", description="Repeat it for any of several")]
 
-_BY_AGE: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[Moment, Uuid])
 _BY_ID: TypeAdapter[str] = TypeAdapter(Uuid)
 
 
@@ -94,7 +92,7 @@ async def read_original(
 async def list_payments(
     database: Database, merchant_id: str, filters: Filters, paging: PageRequest
 ) -> Page[PaymentView]:
-    after_time, after_id = paging.after(_BY_AGE) or (None, None)
+    after_time, after_id = paging.after(BY_AGE) or (None, None)
     place = {"after_time": after_time, "after_id": after_id, "limit": paging.limit + 1}
     async with reading(database, "processor") as connection:
         rows = await _search(connection, "payments", merchant_id=merchant_id, **asdict(filters), **place)

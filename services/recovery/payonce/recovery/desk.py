@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from payonce.providers.gate import Gate
 from payonce.providers.gate_store import lock_gate, read_gate, save_gate
@@ -15,7 +15,7 @@ from payonce.recovery.checker import prompt
 from payonce.recovery.rules import cases as rules
 from payonce.recovery.rules.cases import Refusal
 from payonce.runtime.database import Connection, Database, execute, fetch_all, fetch_value, uuid_array
-from payonce.runtime.http.paging import Moment, Page, PageRequest
+from payonce.runtime.http.paging import BY_AGE, Moment, Page, PageRequest
 from payonce.runtime.outbox import changing, reading
 from payonce.schemas.base import Label, Model, utc_now
 from payonce.schemas.cases import Case
@@ -30,7 +30,6 @@ MOST_AT_ONCE = 5000
 Selection = Mapping[str, int | None]
 
 _MATCHING = f"with matching as not materialized ({SQL['matching']})\n"
-_SORT_KEY: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[Moment, Uuid])
 
 
 class CaseFilter(Model):
@@ -92,7 +91,7 @@ class Desk:
 
     async def find(self, wanted: CaseFilter, paging: PageRequest) -> Page[Case]:
         """Oldest first."""
-        after_at, after_id = paging.after(_SORT_KEY) or (None, None)
+        after_at, after_id = paging.after(BY_AGE) or (None, None)
         position = {"after_at": after_at, "after_id": after_id, "limit": paging.limit + 1}
         async with reading(self.database, "recovery") as connection:
             rows = await fetch_all(connection, _MATCHING + SQL["page"], **wanted.parameters(), **position)

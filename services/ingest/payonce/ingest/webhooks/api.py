@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
-from pydantic import HttpUrl, TypeAdapter, UrlConstraints
+from pydantic import HttpUrl, UrlConstraints
 
 from payonce.ingest.webhooks.addresses import url_fault
 from payonce.ingest.webhooks.courier import Attempt
@@ -17,7 +17,7 @@ from payonce.runtime.database import Connection, Database, execute, fetch_all, f
 from payonce.runtime.http.auth import Merchant
 from payonce.runtime.http.bodies import Body, api_router
 from payonce.runtime.http.idempotency import MerchantWrite
-from payonce.runtime.http.paging import Moment, Page, Paging
+from payonce.runtime.http.paging import BY_AGE, Page, Paging
 from payonce.runtime.http.problems import Problem, invalid
 from payonce.schemas.base import Model
 from payonce.schemas.ids import Uuid
@@ -25,7 +25,6 @@ from payonce.schemas.ids import Uuid
 MOST_ENDPOINTS = 5
 
 EndpointId = Annotated[Uuid, Path(alias="endpointId")]
-_BY_AGE: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[Moment, Uuid])
 
 
 class EndpointOrder(Body):
@@ -105,7 +104,7 @@ def router(database: Database, settings: WebhookSettings) -> APIRouter:
         payment_id: Annotated[Uuid | None, Query(alias="paymentId")] = None,
     ) -> Page[Delivery]:
         """Newest first."""
-        after_time, after_id = paging.after(_BY_AGE) or (None, None)
+        after_time, after_id = paging.after(BY_AGE) or (None, None)
         async with database.connection() as connection:
             await _require_own(connection, merchant, endpoint_id)
             rows = await fetch_all(
