@@ -66,10 +66,6 @@ def read_file(path: Path) -> bytes:
     return data
 
 
-def read_table(path: Path, columns: Columns, required: Collection[str]) -> Table:
-    return parse_table(read_file(path), path.name, columns, required)
-
-
 def parse_table(data: bytes, name: str, columns: Columns, required: Collection[str]) -> Table:
     """The rows under the first header that has every required column. `name` is only for messages."""
     _check_size(data, name)
