@@ -9,8 +9,10 @@ from decimal import Decimal
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
+from payonce.runtime.amounts import Amounts
+
 from payonce.providers.mpesa.capabilities import CURRENCY
-from payonce.runtime.tables import Amounts, Cell, Row, TableError, heading_key, parse_table
+from payonce.runtime.tables import Cell, Row, TableError, heading_key, parse_table
 from payonce.schemas.money import format_minor, to_minor
 
 NAIROBI = ZoneInfo("Africa/Nairobi")
