@@ -7,7 +7,16 @@ from datetime import UTC, datetime
 
 MEDIA_TYPE = "text/csv; charset=utf-8"
 # Put first in a file. Without it, Excel reads UTF-8 as the local code page.
-BYTE_ORDER_MARK = "\ufeff"
+_BYTE_ORDER_MARK = "\ufeff"
+
+
+def csv_file(heading: Iterable[str], rows: Iterable[Iterable[object]] = ()) -> str:
+    """A whole file, or the start of one that `csv_text` continues."""
+    return _BYTE_ORDER_MARK + csv_text([heading, *rows])
+
+
+def download_headers(file_name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{file_name}"'}
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

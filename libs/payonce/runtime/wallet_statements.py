@@ -81,13 +81,12 @@ async def statement_csv(database: Database, wallet: WalletKey, asked: Asked) -> 
     sequences = await _sequences(database, wallet, asked)
 
     async def chunks() -> AsyncIterator[str]:
-        yield spreadsheet.BYTE_ORDER_MARK + spreadsheet.csv_text([_TEXT_COLUMNS + _MONEY_COLUMNS])
+        yield spreadsheet.csv_file(_TEXT_COLUMNS + _MONEY_COLUMNS)
         for start in range(0, len(sequences), MAX_PAGE_SIZE):
             lines = await _lines(database, wallet, sequences[start : start + MAX_PAGE_SIZE], actors=False)
             yield spreadsheet.csv_text(_cells(line, wallet.currency) for line in lines)
 
-    name = f"{wallet.wallet_id}-{wallet.currency}.csv"
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    headers = spreadsheet.download_headers(f"{wallet.wallet_id}-{wallet.currency}.csv")
     return StreamingResponse(chunks(), headers=headers, media_type=spreadsheet.MEDIA_TYPE)
 
 

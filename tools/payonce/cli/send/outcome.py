@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from payonce.cli.send.plan import Payment, Payout, Step
-from payonce.runtime.spreadsheet import BYTE_ORDER_MARK, csv_text
+from payonce.runtime.spreadsheet import csv_file
 from payonce.schemas.money import from_minor
 
 _HEADER = (
@@ -42,7 +42,7 @@ def outcome_of(step: Step, payments: Mapping[str, Payment]) -> Outcome:
 
 def write_failed(source: Path, failed: Sequence[Outcome]) -> Path:
     """Beside the source, and never over another file, which may hold someone's corrections."""
-    content = (BYTE_ORDER_MARK + csv_text([_HEADER, *map(_line, failed)])).encode()
+    content = csv_file(_HEADER, map(_line, failed)).encode()
     stem = source.stem.partition(".failed")[0]
     paths = (source.with_name(f"{stem}.failed{f'-{n}' if n > 1 else ''}.csv") for n in count(1))
     path = next(path for path in paths if not path.exists() or path.read_bytes() == content)

@@ -127,12 +127,12 @@ async def export(visit: SignedIn) -> Response:
 
     async def chunks() -> AsyncIterator[str]:
         page = first
-        yield spreadsheet.BYTE_ORDER_MARK + spreadsheet.csv_text([_COLUMNS, *map(_cells, page.items)])
+        yield spreadsheet.csv_file(_COLUMNS, map(_cells, page.items))
         while page.next_cursor:
             page = await visit.desk.find(wanted, PageRequest(MAX_PAGE_SIZE, page.next_cursor))
             yield spreadsheet.csv_text(map(_cells, page.items))
 
-    headers = {"Content-Disposition": 'attachment; filename="cases.csv"'}
+    headers = spreadsheet.download_headers("cases.csv")
     return StreamingResponse(chunks(), headers=headers, media_type=spreadsheet.MEDIA_TYPE)
 
 

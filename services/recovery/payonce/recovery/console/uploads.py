@@ -127,5 +127,5 @@ async def differences(visit: SignedIn, number: UploadId) -> Response:
     _, report = await _find(visit, number)
     if report is None:
         raise Problem(404, "report_not_found", "This reconciliation has no report.")
-    headers = {"Content-Disposition": 'attachment; filename="differences.csv"'}
+    headers = spreadsheet.download_headers("differences.csv")
     return Response(report.to_csv(), headers=headers, media_type=spreadsheet.MEDIA_TYPE)

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from payonce.runtime.spreadsheet import BYTE_ORDER_MARK, csv_text
+from payonce.runtime.spreadsheet import csv_file
 from payonce.schemas.base import Model
 from payonce.schemas.money import from_minor
 
@@ -64,7 +64,7 @@ class Report(Model):
             for one in self.differences
         ]
         heading = ("kind", "paymentId", "amount", "currency", "reference", "detail")
-        return BYTE_ORDER_MARK + csv_text([heading, *rows])
+        return csv_file(heading, rows)
 
 
 def _amount(difference: Difference) -> object:
