@@ -10,6 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from payonce.runtime.chunks import in_chunks
 from typer import Option
 
 from payonce.cli import case_views as views
@@ -238,7 +239,7 @@ def _send(recovery: "Client", action: str, cases: list[Row], body: dict[str, Any
         recovery.post(path("/api/Cases/{}/decision", case["caseId"]), body | {"version": case["version"]})
         return []
     refused = []
-    for start in range(0, len(cases), _CASES_PER_REQUEST):
-        seen = {case["caseId"]: case["version"] for case in cases[start : start + _CASES_PER_REQUEST]}
+    for chunk in in_chunks(cases, _CASES_PER_REQUEST):
+        seen = {case["caseId"]: case["version"] for case in chunk}
         refused += recovery.post("/api/CaseActions", body | {"action": action, "cases": seen})["refused"]
     return refused

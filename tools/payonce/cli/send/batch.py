@@ -2,18 +2,18 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import Any, TypeVar
+from typing import Any
+
+from payonce.runtime.chunks import in_chunks
 
 from payonce.cli.send.plan import Payment, Payout, Step, batch_id_of, fingerprint, plan
 from payonce.providers.registry import all_capabilities
 from payonce.runtime.client import Client, Refused, path
 from payonce.schemas.money import from_minor
 from payonce.schemas.requests import Kind
-
-T = TypeVar("T")
 
 # Nothing more happens to these without a person or a new day, so nobody waits for them.
 AT_REST = ("succeeded", "failed", "cancelled", "scheduled", "escalated")
@@ -74,7 +74,7 @@ class Batch:
             "treasuryAccountId": self.wallet_id,
             "settlementDate": self.settlement_date,
         }
-        for chunk in _chunks(steps, _PAYMENTS_IN_A_REQUEST):
+        for chunk in in_chunks(steps, _PAYMENTS_IN_A_REQUEST):
             self._ingest.post("/api/PaymentBatches", batch | {"payments": [_order(step) for step in chunk]})
             sent(len(chunk))
 
@@ -121,7 +121,7 @@ class Batch:
     def _lookalikes(self, payouts: Sequence[Payout]) -> dict[str, str]:
         matches: Counter[str] = Counter()
         batches = {}
-        for chunk in _chunks(payouts, _PAYOUTS_IN_A_SEARCH):
+        for chunk in in_chunks(payouts, _PAYOUTS_IN_A_SEARCH):
             asked = [
                 {"account": one.account, "currency": one.currency, "amountMinor": one.amount_minor}
                 for one in chunk
@@ -137,10 +137,6 @@ class Batch:
             # Half of the smaller, since the file may be an extract, or the batch may have been interrupted.
             if id != self.id and 2 * matches[id] >= min(len(payouts), batch["size"])
         }
-
-
-def _chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def _minute(moment: str) -> str:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from payonce.runtime.chunks import in_chunks
+
 from payonce.providers.mpesa.capabilities import CURRENCY, NAME
 from payonce.recovery.case_store import read_cases
 from payonce.recovery.desk import Desk, audit
@@ -40,9 +42,9 @@ async def apply_findings(database: Database, work: Workspace, findings: Findings
         names = [statement.name for statement, _ in findings.lacked]
         await audit(connection, by.operator, "statement.applied", names)
     evidence = [one for one in map(_evidence, findings.matches) if one]
-    for start in range(0, len(evidence), _AT_ONCE):
+    for chunk in in_chunks(evidence, _AT_ONCE):
         async with changing(database, published=True) as change:
-            change.emit(Topic.PROVIDER_RESULT, evidence[start : start + _AT_ONCE])
+            change.emit(Topic.PROVIDER_RESULT, chunk)
     proposals = await _propose(database, work, findings)
     outcomes = await _book(work, findings.fees, by.ledger) if by.ledger else []
     return Applied(
@@ -115,8 +117,8 @@ def _proposed(case: Case, verdict: Verdict) -> bool:
 
 async def _book(work: Workspace, fees: Sequence[Fee], ledger: Client) -> list[str]:
     outcomes: list[str] = []
-    for start in range(0, len(fees), _AT_ONCE):
-        body = {"fees": [_order(fee) for fee in fees[start : start + _AT_ONCE]]}
+    for chunk in in_chunks(fees, _AT_ONCE):
+        body = {"fees": [_order(fee) for fee in chunk]}
         answer = await asyncio.to_thread(ledger.post, "/api/Fees", body)
         outcomes += [item["outcome"] for item in answer["items"]]
     causes = {
