@@ -1,7 +1,6 @@
 """`payonce cases`. An action goes out with the versions that were previewed, so it holds only for those."""
 
 import inspect
-import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,13 +9,13 @@ from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from payonce.runtime.chunks import in_chunks
 from typer import Option
 
 from payonce.cli import case_views as views
 from payonce.cli.operator import As, recovery_as
-from payonce.cli.output import Json, Row, note, print_json, print_table, say
+from payonce.cli.output import Json, Row, answered, note, print_json, print_table, say
 from payonce.cli.target import Dir, Target
+from payonce.runtime.chunks import in_chunks
 from payonce.runtime.errors import Fatal
 
 if TYPE_CHECKING:
@@ -168,8 +167,8 @@ def _act(choice: Choice, action: str, doing: str, body: dict[str, Any]) -> None:
         if cases:
             note(f"{doing} {views.count_and_total(cases)}.")
             _preview(cases, on_decisions)
-            if not choice.yes:
-                _confirm()
+            if not (choice.yes or answered("Go ahead? [y/N]", "y", "yes")):
+                raise Fatal("Nothing was changed. Answer y, or add --yes.")
         refused = _send(recovery, action, cases, body)
     done = len(cases) - len(refused)
     if choice.as_json:
@@ -222,12 +221,6 @@ def _preview(cases: list[Row], on_decisions: bool) -> None:
 
     for description, cases_alike in Counter(map(describe, cases)).most_common():
         note(f"  {cases_alike:>5,}  {description}")
-
-
-def _confirm() -> None:
-    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise Fatal("Nothing was changed. Answer y, or add --yes.")
 
 
 def _send(recovery: "Client", action: str, cases: list[Row], body: dict[str, Any]) -> list[Row]:

@@ -40,6 +40,12 @@ def note(line: str) -> None:
     print(plain(line), file=sys.stderr, flush=True)
 
 
+def answered(question: str, *answers: str) -> bool:
+    """Asks once. Any other reply, or none, is a no."""
+    print(question, end=" ", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().casefold() in answers
+
+
 def print_json(content: object) -> None:
     from pydantic_core import to_jsonable_python
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from payonce.cli.output import console, note, print_json, say
+from payonce.cli.output import answered, console, note, print_json, say
 from payonce.cli.send.batch import AT_REST, Batch, Survey
 from payonce.cli.send.outcome import Outcome, outcome_of, write_failed
 from payonce.cli.send.plan import Action, Payout
@@ -228,6 +228,5 @@ def _describe(outcome: Outcome) -> str:
 
 
 def _require(question: str, *answers: str) -> None:
-    print(question, end=" ", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().casefold() not in answers:
+    if not answered(question, *answers):
         raise Fatal("Nothing was sent.")
