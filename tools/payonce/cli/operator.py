@@ -12,6 +12,7 @@ from payonce.runtime.errors import Fatal
 
 if TYPE_CHECKING:
     from payonce.runtime.client import Client
+    from payonce.runtime.settings import Settings
 
 As = Annotated[str | None, typer.Option("--as", help="On a local stack: operator-1 or operator-2.")]
 
@@ -30,3 +31,19 @@ def recovery_as(folder: Path | None, operator: str | None) -> "Client":
         keys = json.loads((stack_folder(folder) / "stack.json").read_text())["operatorKeys"]
         os.environ["PAYONCE_OPERATOR_KEY"] = keys[OPERATORS.index(operator)]
     return target.recovery()
+
+
+async def operator_name(settings: "Settings") -> str:
+    """Whose key PAYONCE_OPERATOR_KEY is, for the audit trail."""
+    from payonce.runtime.database import Database, fetch_value
+    from payonce.runtime.keys import digest
+
+    key = digest(os.environ.get("PAYONCE_OPERATOR_KEY", "").strip())
+    async with (
+        Database(settings.database_url.get_secret_value(), "recovery", size=1) as database,
+        database.connection() as connection,
+    ):
+        name = await fetch_value(connection, "select holder from live_keys where digest = %(key)s", key=key)
+    if not name:
+        raise Fatal("Set PAYONCE_OPERATOR_KEY to an operator's live key.")
+    return str(name)

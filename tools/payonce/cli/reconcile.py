@@ -1,27 +1,22 @@
 """`payonce reconcile`. It goes to the stores and the providers itself, under the recovery role."""
 
 import asyncio
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from payonce.cli.period import Since, Until, moment
 
+from payonce.cli.operator import operator_name
 from payonce.cli.output import Columns, Json, Row, console, note, print_json, print_table, say
 from payonce.cli.target import Dir, Target
 from payonce.runtime.errors import Fatal
 
 if TYPE_CHECKING:
     from payonce.recovery.reconciliation import Report
-    from payonce.runtime.settings import Settings
-
-_TIME = "A date or an ISO 8601 time; in PAYONCE_TIME_ZONE unless it has an offset."
-Since = Annotated[str | None, typer.Option("--from", help=f"From this moment. {_TIME}")]
-Until = Annotated[str | None, typer.Option("--to", help="Up to, and not including, this moment.")]
 
 _MOST_SHOWN = 100
 
@@ -73,34 +68,6 @@ def reconcile(
     if len(report.differences) < report.difference_count:
         note(f"Only {len(report.differences):,} differences are named. Narrow the range for the rest.")
     raise typer.Exit(0 if report.clean else 1)
-
-
-def moment(text: str | None, option: str, zone: tzinfo) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        given = datetime.fromisoformat(text.strip())
-        if not 2000 <= given.year < 3000:
-            raise ValueError
-    except ValueError:
-        raise Fatal(f"Write {option} like 2026-08-31 or 2026-08-31T18:00:00Z.") from None
-    return (given if given.tzinfo else given.replace(tzinfo=zone)).astimezone(UTC)
-
-
-async def operator_name(settings: "Settings") -> str:
-    """Whose key PAYONCE_OPERATOR_KEY is, for the audit trail."""
-    from payonce.runtime.database import Database, fetch_value
-    from payonce.runtime.keys import digest
-
-    key = digest(os.environ.get("PAYONCE_OPERATOR_KEY", "").strip())
-    async with (
-        Database(settings.database_url.get_secret_value(), "recovery", size=1) as database,
-        database.connection() as connection,
-    ):
-        name = await fetch_value(connection, "select holder from live_keys where digest = %(key)s", key=key)
-    if not name:
-        raise Fatal("Set PAYONCE_OPERATOR_KEY to an operator's live key.")
-    return str(name)
 
 
 @contextmanager
