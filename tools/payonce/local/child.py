@@ -4,11 +4,13 @@ import subprocess
 import sys
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from signal import SIGCONT, SIGKILL, SIGTERM, Signals
+from typing import Self
 
 import psutil
 
@@ -126,6 +128,30 @@ class Child:
             process.wait()
             _tell_reaper(str(process.pid))
             self._process = None
+
+
+class Store(ABC):
+    """A server that runs for the length of a `with` block. A failed start leaves nothing running."""
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def stop(self) -> None: ...
+
+    @abstractmethod
+    def kill(self) -> None: ...
 
 
 def wait_until_ready(children: Sequence[Child], *, revived: bool = False) -> None:

@@ -4,10 +4,9 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from string import Template
-from typing import Self
 
 from payonce.local import downloads
-from payonce.local.child import Child, wait_until_ready
+from payonce.local.child import Child, Store, wait_until_ready
 from payonce.local.folder import HOST, Folder
 from payonce.runtime.errors import Fatal
 
@@ -28,7 +27,7 @@ logger.server.level=INFO
 """
 
 
-class Kafka:
+class Kafka(Store):
     """One node or three, each both broker and controller, named `kafka`, `kafka-2` and `kafka-3`.
 
     `properties` go over the defaults, with `$port` and `$controller_port` filled in for each node.
@@ -57,17 +56,6 @@ class Kafka:
         self.ports = [folder.port(name) for name in self._names]
         self.bootstrap = ",".join(f"{HOST}:{port}" for port in self.ports)
         self.nodes = [self._node(name) for name in self._names]  # a node's id is its index plus one
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def start(self, *, wait: bool = True) -> None:
         for node_id, node in enumerate(self.nodes, start=1):

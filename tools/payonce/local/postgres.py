@@ -7,13 +7,12 @@ import tempfile
 from functools import cache
 from pathlib import Path
 from signal import SIGINT, SIGQUIT
-from typing import Self
 
 import psycopg
 from psycopg import sql
 
 from payonce.local import downloads
-from payonce.local.child import Child
+from payonce.local.child import Child, Store
 from payonce.local.folder import HOST, Folder
 from payonce.runtime.errors import Fatal
 
@@ -48,7 +47,7 @@ _AS_NOBODY = [
 ]
 
 
-class Postgres:
+class Postgres(Store):
     """`url` is that of an owner with no more rights than a managed service would give it."""
 
     def __init__(self, folder: Folder) -> None:
@@ -60,17 +59,6 @@ class Postgres:
         self.superuser_url = _superuser_url(folder, self.port, OWNER)
         self.server = _server(folder, "postgres")
         self.replica: Replica | None = None
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def start(self) -> None:
         if not self._data.exists():
