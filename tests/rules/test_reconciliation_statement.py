@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from payonce.recovery.reconciliation.statement import NAIROBI, Charge, Line, read_statement
+from payonce.providers.mpesa.capabilities import NAIROBI
+from payonce.recovery.reconciliation.statement import Charge, Line, read_statement
 from payonce.runtime.errors import Fatal
 
 CLASSIC = """Account Holder:,Mfano Traders

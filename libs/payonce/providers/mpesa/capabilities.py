@@ -1,6 +1,7 @@
 """What M-Pesa takes."""
 
 import re
+from zoneinfo import ZoneInfo
 
 from payonce.providers.interface import Capabilities, InvalidPayment
 from payonce.providers.settings import MpesaSettings
@@ -9,6 +10,7 @@ from payonce.schemas.requests import Counterparty, Kind, PaymentRequested
 NAME = "mpesa"
 CURRENCY = "KES"
 SHILLING_MINOR = 100
+NAIROBI = ZoneInfo("Africa/Nairobi")  # M-Pesa's times carry no zone
 
 _LEAST_SHILLINGS = {Kind.PAYOUT: 10, Kind.COLLECTION: 1, Kind.REFUND: 1}
 # Contact apps put invisible direction marks around a number, and word processors change its dashes.

@@ -5,14 +5,13 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Self
-from zoneinfo import ZoneInfo
 
 from pydantic_core import to_json
 
 from payonce.providers.findings import Reason, found, unanswered
 from payonce.providers.mpesa import replies
 from payonce.providers.mpesa.callbacks import CALLBACK_NAME, MpesaCallbacks, Purpose
-from payonce.providers.mpesa.capabilities import capabilities
+from payonce.providers.mpesa.capabilities import NAIROBI, capabilities
 from payonce.providers.mpesa.tokens import SharedToken
 from payonce.providers.settings import URL_PATTERN, MpesaSettings, required, required_secret
 from payonce.providers.transport import Reply, Transport
@@ -23,8 +22,6 @@ from payonce.schemas.evidence import Finding, Outcome
 from payonce.schemas.ids import derive_id
 from payonce.schemas.payments import Payment
 from payonce.schemas.requests import Kind
-
-_NAIROBI = ZoneInfo("Africa/Nairobi")
 
 
 def originator_id(payment: Payment) -> str:
@@ -77,7 +74,7 @@ class Mpesa:
 
     def push_login(self) -> dict[str, str]:
         """The fields that authenticate a push, and a question about one."""
-        timestamp = datetime.now(_NAIROBI).strftime("%Y%m%d%H%M%S")
+        timestamp = datetime.now(NAIROBI).strftime("%Y%m%d%H%M%S")
         password = b64encode(f"{self.shortcode}{self._passkey}{timestamp}".encode()).decode()
         return {"BusinessShortCode": self.shortcode, "Password": password, "Timestamp": timestamp}
 

@@ -4,16 +4,14 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from payonce.runtime.chunks import in_chunks
-
-from payonce.providers.mpesa.capabilities import CURRENCY, NAME
+from payonce.providers.mpesa.capabilities import CURRENCY, NAIROBI, NAME
 from payonce.recovery.case_store import read_cases
 from payonce.recovery.desk import Desk, audit
 from payonce.recovery.reconciliation.matching import By, Candidate, Match
 from payonce.recovery.reconciliation.report import Applied, Difference
 from payonce.recovery.reconciliation.stated import Fee, Findings
-from payonce.recovery.reconciliation.statement import NAIROBI
 from payonce.recovery.reconciliation.workspace import Workspace
+from payonce.runtime.chunks import in_chunks
 from payonce.runtime.client import Client
 from payonce.runtime.database import Database, uuid_array
 from payonce.runtime.outbox import changing

@@ -7,15 +7,11 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import pairwise
-from zoneinfo import ZoneInfo
 
+from payonce.providers.mpesa.capabilities import CURRENCY, NAIROBI
 from payonce.runtime.amounts import Amounts
-
-from payonce.providers.mpesa.capabilities import CURRENCY
 from payonce.runtime.tables import Cell, Row, TableError, heading_key, parse_table
 from payonce.schemas.money import format_minor, to_minor
-
-NAIROBI = ZoneInfo("Africa/Nairobi")
 
 Period = tuple[datetime, datetime]
 
