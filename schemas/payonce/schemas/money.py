@@ -1,6 +1,8 @@
 """Exact money: decimal text at the edge, integer minor units everywhere else."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import cache
 from typing import Annotated
@@ -49,6 +51,19 @@ def from_minor(amount_minor: int, currency: str) -> Decimal:
     return Decimal(amount_minor).scaleb(-decimals(currency))
 
 
+def format_figure(amount_minor: int, currency: str) -> str:
+    """For a column whose currency is named elsewhere: `1,250.50`."""
+    return f"{from_minor(amount_minor, currency):,}"
+
+
 def format_minor(amount_minor: int, currency: str) -> str:
     """For people: `USD 1,250.50`."""
-    return f"{currency} {from_minor(amount_minor, currency):,}"
+    return f"{currency} {format_figure(amount_minor, currency)}"
+
+
+def format_totals(amounts: Iterable[tuple[int, str]]) -> list[str]:
+    """One sum for each currency, since two currencies never add up."""
+    sums: Counter[str] = Counter()
+    for amount_minor, currency in amounts:
+        sums[currency] += amount_minor
+    return [format_minor(sums[currency], currency) for currency in sorted(sums)]

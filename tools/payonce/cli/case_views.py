@@ -1,19 +1,14 @@
 """How cases look in a terminal."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from payonce.cli.output import Columns, Row, print_record, print_table, say
 
 
-def _money(amount_minor: int, currency: str) -> str:
+def _amount(case: Row) -> str:
     from payonce.schemas.money import format_minor
 
-    return format_minor(amount_minor, currency)
-
-
-def _amount(case: Row) -> str:
-    return _money(case["amountMinor"], case["currency"])
+    return format_minor(case["amountMinor"], case["currency"])
 
 
 def _time(moment: str) -> str:
@@ -32,10 +27,9 @@ def decision(case: Row) -> str | None:
 
 
 def count_and_total(cases: Sequence[Row]) -> str:
-    totals: Counter[str] = Counter()
-    for case in cases:
-        totals[case["currency"]] += case["amountMinor"]
-    amounts = " and ".join(_money(total, currency) for currency, total in sorted(totals.items()))
+    from payonce.schemas.money import format_totals
+
+    amounts = " and ".join(format_totals((case["amountMinor"], case["currency"]) for case in cases))
     return f"{count(len(cases))}, {amounts}"
 
 

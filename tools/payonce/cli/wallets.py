@@ -34,9 +34,9 @@ class Direction(StrEnum):
 
 def _money(field: str) -> Callable[[Row], str]:
     def cell(row: Row) -> str:
-        from payonce.schemas.money import from_minor
+        from payonce.schemas.money import format_figure
 
-        return f"{from_minor(row[field], row['currency']):,}"
+        return format_figure(row[field], row["currency"])
 
     return cell
 

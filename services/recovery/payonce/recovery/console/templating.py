@@ -1,6 +1,5 @@
 """The templates, and how they write times, ages and money."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
@@ -12,7 +11,7 @@ from payonce.recovery.console import words
 from payonce.schemas.base import utc_now
 from payonce.schemas.ids import short_code
 from payonce.schemas.masking import mask_account
-from payonce.schemas.money import format_minor, from_minor
+from payonce.schemas.money import format_figure, format_minor, format_totals
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
@@ -40,11 +39,7 @@ def without_account(reference: str, account: str) -> str:
 
 
 def totals(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    """One sum for each currency, since two currencies never add up."""
-    sums: Counter[str] = Counter()
-    for row in rows:
-        sums[row["currency"]] += int(row["amount_minor"])
-    return [format_minor(sums[currency], currency) for currency in sorted(sums)]
+    return format_totals((int(row["amount_minor"]), row["currency"]) for row in rows)
 
 
 def templates(zone: ZoneInfo) -> Environment:
@@ -62,7 +57,7 @@ def templates(zone: ZoneInfo) -> Environment:
         "counted": counted,
         "totals": totals,
         "money": money,
-        "figure": lambda minor, currency: f"{from_minor(minor, currency):,}",
+        "figure": format_figure,
         "number": "{:,}".format,
         "local": lambda moment, form="%d %b %Y, %H:%M:%S": moment.astimezone(zone).strftime(form),
         "account": mask_account,
