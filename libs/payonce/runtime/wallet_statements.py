@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Depends, Query, Response
 from fastapi.responses import StreamingResponse
-from payonce.runtime.chunks import in_chunks
 from pydantic import Field, TypeAdapter
 
 from payonce.runtime import spreadsheet
@@ -83,8 +82,8 @@ async def statement_csv(database: Database, wallet: WalletKey, asked: Asked) -> 
 
     async def chunks() -> AsyncIterator[str]:
         yield spreadsheet.csv_file(_TEXT_COLUMNS + _MONEY_COLUMNS)
-        for page in in_chunks(sequences, MAX_PAGE_SIZE):
-            lines = await _lines(database, wallet, page, actors=False)
+        for start in range(0, len(sequences), MAX_PAGE_SIZE):
+            lines = await _lines(database, wallet, sequences[start : start + MAX_PAGE_SIZE], actors=False)
             yield spreadsheet.csv_text(_cells(line, wallet.currency) for line in lines)
 
     headers = spreadsheet.download_headers(f"{wallet.wallet_id}-{wallet.currency}.csv")

@@ -96,7 +96,7 @@ def list_(
     """List open cases, oldest first."""
     query = wanted.query() | {"status": "closed" if closed else "open"}
     with Target(wanted.folder).recovery() as recovery:
-        cases = list(islice(recovery.items("/api/Cases", **query), limit))
+        cases = list(islice(recovery.items("/api/Cases", under="items", **query), limit))
         total = sum(tally["count"] for tally in recovery.get("/api/CaseTallies", **query)["items"])
     print_table(cases, views.COLUMNS, as_json=wanted.as_json, right=["Amount"], empty="No such cases.")
     if total > len(cases):
@@ -193,7 +193,7 @@ def _chosen(recovery: "Client", choice: Choice, on_decisions: bool) -> list[Row]
         return list({case["caseId"]: case for case in (_find(recovery, id) for id in choice.ids)}.values())
     if on_decisions:
         query["awaitingApproval"] = True
-    return list(recovery.items("/api/Cases", status="open", **query))
+    return list(recovery.items("/api/Cases", under="items", status="open", **query))
 
 
 def _find(recovery: "Client", id: str) -> Row:

@@ -219,7 +219,7 @@ def statement(
         if as_csv:
             sys.stdout.buffer.write(ledger.request("GET", route, query=query | {"format": "csv"}).content)
             return
-        lines = list(islice(ledger.items(route, order="newest", **query), last + 1))
+        lines = list(islice(ledger.items(route, under="items", order="newest", **query), last + 1))
     figures = {**_figures("amount", "change"), **_BALANCES}
     columns = {"No.": "sequence", "At": "at", "Kind": "kind", **figures}
     print_table(
