@@ -5,10 +5,10 @@ import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from payonce.cli.period import Since, Until, moment
 
 from payonce.cli.operator import operator_name
 from payonce.cli.output import Columns, Json, note, print_json, print_table, say
+from payonce.cli.period import Since, Until, moment
 from payonce.cli.target import Dir, Target
 from payonce.runtime.errors import Fatal
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from payonce.cli.period import Since, Until, moment
 
 from payonce.cli.operator import operator_name
 from payonce.cli.output import Columns, Json, Row, console, note, print_json, print_table, say
+from payonce.cli.period import Since, Until, moment
 from payonce.cli.target import Dir, Target
 from payonce.runtime.errors import Fatal
 

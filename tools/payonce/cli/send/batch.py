@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
-from payonce.runtime.chunks import in_chunks
-
 from payonce.cli.send.plan import Payment, Payout, Step, batch_id_of, fingerprint, plan
 from payonce.providers.registry import all_capabilities
+from payonce.runtime.chunks import in_chunks
 from payonce.runtime.client import Client, Refused, path
 from payonce.schemas.money import from_minor
 from payonce.schemas.requests import Kind

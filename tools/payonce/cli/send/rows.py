@@ -9,13 +9,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from payonce.runtime.amounts import Amounts
 from pydantic import ValidationError
 
 from payonce.cli.send.plan import Payout, folded
 from payonce.providers.check import check
 from payonce.providers.interface import Capabilities, InvalidPayment
 from payonce.runtime import tables
+from payonce.runtime.amounts import Amounts
 from payonce.runtime.tables import Row, Table, TableError
 from payonce.schemas.money import to_minor
 from payonce.schemas.requests import Counterparty, Kind, PaymentRequested
