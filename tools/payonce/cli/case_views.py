@@ -2,17 +2,13 @@
 
 from collections.abc import Sequence
 
-from payonce.cli.output import Columns, Row, print_record, print_table, say
+from payonce.cli.output import Columns, Row, print_record, print_table, say, to_the_second
 
 
 def _amount(case: Row) -> str:
     from payonce.schemas.money import format_minor
 
     return format_minor(case["amountMinor"], case["currency"])
-
-
-def _time(moment: str) -> str:
-    return moment[:19].replace("T", " ")
 
 
 def _words(*parts: object) -> str:
@@ -39,7 +35,7 @@ def count(cases: int) -> str:
 
 COLUMNS: Columns = {
     "Case": "caseId",
-    "Opened (UTC)": lambda case: _time(case["openedAt"]),
+    "Opened (UTC)": lambda case: to_the_second(case["openedAt"]),
     "Status": "status",
     "Reason": "reason",
     "Provider": "provider",
@@ -77,7 +73,7 @@ def print_case(case: Row) -> None:
     say()
     print_table(
         [
-            {"at": _time(at), "event": event, "detail": detail}
+            {"at": to_the_second(at), "event": event, "detail": detail}
             for at, event, detail in sorted(steps + actions, key=lambda line: line[0])
         ],
         {"Time (UTC)": "at", "Event": "event", "Detail": "detail"},

@@ -32,6 +32,11 @@ def plain(value: object) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def to_the_second(moment: str) -> str:
+    """An API's time, which is in UTC, as `2026-08-31 18:00:00`."""
+    return moment[:19].replace("T", " ")
+
+
 def say(line: str = "") -> None:
     print(plain(line), flush=True)
 

@@ -2,13 +2,12 @@
 
 import os
 import uuid
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from payonce.cli.output import Columns, Json, Row, print_json, print_record, print_table, say
+from payonce.cli.output import Columns, Json, Row, print_json, print_record, print_table, say, to_the_second
 from payonce.cli.target import Dir, Target, stack_folder
 from payonce.local.processes import PROCESSES
 from payonce.runtime.errors import Fatal
@@ -153,7 +152,7 @@ def _show_payment(payment: Row) -> None:
     print_record(payment, fields)
     say()
     steps: Columns = {
-        "Time (UTC)": lambda step: f"{datetime.fromisoformat(step['at']):%Y-%m-%d %H:%M:%S}",
+        "Time (UTC)": lambda step: to_the_second(step["at"]),
         "Event": "event",
         "Attempt": lambda step: step["attempt"] or None,
         "Outcome": "outcome",
