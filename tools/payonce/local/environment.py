@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from payonce.local.simulators import provider_environment
 from psycopg.conninfo import make_conninfo
 
 from payonce.local.folder import HOST
 from payonce.local.processes import Program
+from payonce.local.simulators import provider_environment
 from payonce.runtime.client import is_loopback
 
 SIMULATOR_REQUESTS_PER_SECOND = 10_000
