@@ -80,9 +80,14 @@ class Saboteur:
                 await self._clients.produce(await self._bad_records(fault.kind, dice))
                 self.strikes.append(Strike(fault.kind, began, time.time()))
                 return
-            restarted = await asyncio.to_thread(self._disrupt, fault)
-            self.strikes.append(Strike(fault.kind, began, time.time()))
-            await asyncio.to_thread(self._stack.start, *restarted)
+
+            # In one thread, so that Ctrl-C cannot leave a store down while another fault waits for it.
+            def disrupt_and_mend() -> None:
+                killed = self._disrupt(fault)
+                self.strikes.append(Strike(fault.kind, began, time.time()))
+                self._stack.start(*killed)
+
+            await asyncio.to_thread(disrupt_and_mend)
 
     def _disrupt(self, fault: Fault) -> list[str]:
         """Returns what is left to start again."""
