@@ -23,7 +23,8 @@ def chart(rates: dict[str, float]) -> str:
             f'<text x="{208 + width:.0f}" y="{y + 18}">{rate:,.0f}</text>'
         )
     return (
-        '<svg xmlns="http://www.w3.org/2000/svg" width="660" height="180" font-family="sans-serif" font-size="14">'
+        '<svg xmlns="http://www.w3.org/2000/svg" width="660" height="180" '
+        'font-family="sans-serif" font-size="14">'
         '<rect width="660" height="180" fill="white"/>'
         '<text x="16" y="28" font-weight="bold">Payouts a second: set aside, paid and posted</text>'
         + "\n".join(rows)
@@ -41,7 +42,7 @@ def main() -> None:
     runs: dict[str, list[float]] = {name: [] for name in NAMES}
     with open_rig() as rig:
         with rig.only():
-            shapes = {peer: peers.tune(rig, peer, count // 4) for peer, count in PEER_PAYMENTS.items()}
+            shapes = {peer: peers.tune(rig, peer, count // 3) for peer, count in PEER_PAYMENTS.items()}
         for _ in range(options.runs):
             run = rig.payouts(options.payments)
             print(f"payonce: {run}", flush=True)

@@ -13,7 +13,7 @@ import psycopg
 from bench.rig import Rig, require
 
 _HERE = Path(__file__).parent
-CONCURRENCY = {"dbos": (25, 50, 200), "plain": (200, 500)}
+CONCURRENCY = {"dbos": (50, 200), "plain": (200, 500)}
 
 
 @cache

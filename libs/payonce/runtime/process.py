@@ -24,8 +24,9 @@ Work = Callable[[], Awaitable[object]]
 
 _OUTAGES = Counter("payonce_outages_total", "Times that a loop had to wait for a store", ["loop"])
 _LONGEST_BACKOFF_SECONDS = 1.0
-_BUSY = 30  # records in one batch
-_GATHER_SECONDS = 0.05
+_BUSY = 12  # records in one batch
+_GATHER_SECONDS_EACH = 0.002
+_LONGEST_GATHER_SECONDS = 0.06
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:
@@ -41,7 +42,7 @@ async def let_work_gather(handled: int) -> None:
     A transaction costs the stores and its readers as much as some twenty payments do.
     """
     if handled >= _BUSY:
-        await asyncio.sleep(_GATHER_SECONDS)
+        await asyncio.sleep(min(handled * _GATHER_SECONDS_EACH, _LONGEST_GATHER_SECONDS))
 
 
 class Process:

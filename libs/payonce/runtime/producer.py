@@ -10,6 +10,7 @@ from confluent_kafka import KafkaError, KafkaException
 from payonce.runtime.database import to_json
 from payonce.runtime.errors import Outage
 from payonce.runtime.kafka import TIMEOUT_SECONDS, ClientThread, Positions, client_config
+from payonce.runtime.process import let_work_gather
 from payonce.runtime.settings import KafkaSettings
 from payonce.schemas.base import Event
 
@@ -168,3 +169,4 @@ class SharedWriter:
                 written.set_exception(Outage(str(outage)))
             else:
                 written.set_result(None)
+        await let_work_gather(len(taken))

@@ -94,9 +94,7 @@ async def _refuse_a_fork(connection: Connection, known: Sequence[Payment]) -> No
         )
 
 
-async def _write(
-    connection: Connection, latest: Mapping[str, str], steps: Mapping[str, list[Step]]
-) -> None:
+async def _write(connection: Connection, latest: Mapping[str, str], steps: Mapping[str, list[Step]]) -> None:
     if not steps:
         return
     changes = ",".join(
