@@ -113,7 +113,6 @@ class _Consumer(Generic[T]):
 
     def __post_init__(self) -> None:
         self._positions: Positions = {}  # of the partitions that this copy holds
-        self._last_taken = 0
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -149,6 +148,7 @@ class _Consumer(Generic[T]):
                     await self._commit_patiently(batch)
                 except _Moved:
                     await self._align(reader, everything=True)
+                await _pace(batch)
                 # A restore under an idle partition meets no compare-and-set, so look for one.
                 if time.monotonic() - checked > _CHECK_EVERY_SECONDS:
                     await self._align(reader, everything=False)
@@ -160,14 +160,13 @@ class _Consumer(Generic[T]):
         reached: Positions = {}
         deadline = time.monotonic() + _SKIM_SECONDS
         while True:
-            await let_work_gather(self._last_taken if self._last_taken < BATCH_SIZE // 2 else 0)
             batch = await reader.take()
-            self._last_taken = len(batch.messages)
-            _CONSUMED.labels(self.topic).inc(self._last_taken)
+            _CONSUMED.labels(self.topic).inc(len(batch.messages))
             reached |= batch.reached
             wanted = [message for message in batch.messages if self.wanted(message.value() or b"")]
             if wanted or not batch.reached or time.monotonic() > deadline:
                 return Batch(wanted, reached)
+            await _pace(batch)
 
     async def _stored(self, partitions: list[int]) -> Positions:
         async with self.database.connection() as connection:
@@ -237,6 +236,11 @@ class _Consumer(Generic[T]):
                     refuse(change, Record(None, message, self.topic), "invalid_record", _describe(error))
             if records:
                 await self.handle(change, records)
+
+
+async def _pace(batch: Batch) -> None:
+    # A third counts as full, since some consumers want only one record in two or three.
+    await let_work_gather(len(batch.messages), full=len(batch.messages) > BATCH_SIZE // 3)
 
 
 def _describe(error: ValidationError) -> str:

@@ -36,12 +36,12 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
             await event.wait()
 
 
-async def let_work_gather(handled: int) -> None:
-    """After a large batch, waits for the next to fill. After a small one, latency matters more.
+async def let_work_gather(handled: int, *, full: bool = False) -> None:
+    """After a large batch, waits for the next to fill, since each transaction has a fixed cost.
 
-    A transaction costs the stores and its readers as much as some twenty payments do.
+    After a small batch latency matters more, and behind a `full` one the next is waiting already.
     """
-    if handled >= _BUSY:
+    if handled >= _BUSY and not full:
         await asyncio.sleep(min(handled * _GATHER_SECONDS_EACH, _LONGEST_GATHER_SECONDS))
 
 

@@ -121,7 +121,7 @@ class Publisher:
             # A crash here publishes the rows again, which changes nothing.
             await self._mark(connection, [row["id"] for row in rows], reached)
             _PUBLISHED.inc(len(records))
-            await let_work_gather(len(records) if len(rows) < _ROWS_AT_ONCE else 0)
+            await let_work_gather(len(records) // 4, full=len(rows) == _ROWS_AT_ONCE)  # four to a payment
         return len(rows)
 
     async def _mark(self, connection: Connection, ids: list[int], reached: Positions) -> None:
@@ -140,9 +140,13 @@ class Publisher:
         async with aclosing(replay(self._kafka, changelog.topic, start, end)) as batches:
             async for batch in batches:
                 if batch.reached:
+                    start = start | batch.reached
                     last_progress = time.monotonic()
                 elif time.monotonic() - last_progress > 2 * TIMEOUT_SECONDS:
-                    raise Outage(f"Kafka stopped serving {changelog.topic} during the catch-up")
+                    raise Outage(
+                        f"The catch-up on {changelog.topic} is stuck at offsets {start} of {end}. If Kafka is "
+                        "up, look for a hanging transaction with `kafka-transactions.sh find-hanging`."
+                    )
                 snapshots = _read_snapshots(changelog, batch.messages)
                 async with connection.transaction():
                     if snapshots:

@@ -61,7 +61,7 @@ class Settings(ProcessSettings):
 
     provider_timeout_seconds: Seconds = 20
     lease_seconds: Seconds = 30
-    calls_in_flight: Annotated[int, Field(ge=1)] = 500  # for each provider, in each processor
+    calls_in_flight: Annotated[int, Field(ge=1)] = 2000  # for each provider, in each processor
     retry_backoff_seconds: Seconds = 1
     collection_expiry_seconds: Seconds = 300
     recovery_schedule_seconds: Annotated[list[Seconds], Field(min_length=1)] = [30, 60, 120, 300, 600, 1800]

@@ -30,6 +30,7 @@ from payonce.schemas.topics import Topic
 _SUBMITS = Counter("payonce_submits_total", "Attempts, by what came of them", ["provider", "outcome"])
 _LATENCY = Histogram("payonce_submit_seconds", "How long attempts took", ["provider"])
 _IDLE_SECONDS = 0.25
+_MOST_AT_ONCE = 750  # starting this many calls keeps the event loop busy for a tenth of a second
 _GAVE_UP = Finding(outcome=Outcome.NOT_SENT, reason=Reason.LEASE_OVER)
 
 
@@ -73,7 +74,7 @@ class Dispatcher:
         wait = _IDLE_SECONDS
         if await self._anything_to_claim():
             if claimed := await self._claim_and_send():
-                await let_work_gather(claimed)
+                await let_work_gather(claimed, full=claimed == _MOST_AT_ONCE)
                 return
             # The gate or the calls in flight held it back.
             wait = min(_IDLE_SECONDS, max(0.02, 1 / self._provider.requests_per_second))
@@ -116,7 +117,7 @@ class Dispatcher:
         gate, now = await lock_gate(change.connection, self._name), utc_now()
         # Payouts leave a tenth of the room, so that slow ones cannot keep a customer's prompt waiting.
         kept = most // 10 if Kind.COLLECTION in self._provider.capabilities.limits_minor else 0
-        limit = min(room - kept if room > kept else room, gate.allowance(now, rate))
+        limit = min(room - kept if room > kept else room, gate.allowance(now, rate), _MOST_AT_ONCE)
         if limit <= 0:
             return []
         payments, claims = Payments(change, self._policy), []
