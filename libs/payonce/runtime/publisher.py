@@ -144,8 +144,8 @@ class Publisher:
                     last_progress = time.monotonic()
                 elif time.monotonic() - last_progress > 2 * TIMEOUT_SECONDS:
                     raise Outage(
-                        f"The catch-up on {changelog.topic} is stuck at offsets {start} of {end}. If Kafka is "
-                        "up, look for a hanging transaction with `kafka-transactions.sh find-hanging`."
+                        f"The catch-up on {changelog.topic} is stuck at offsets {start} of {end}. If Kafka "
+                        "is up, look for a hanging transaction with `kafka-transactions.sh find-hanging`."
                     )
                 snapshots = _read_snapshots(changelog, batch.messages)
                 async with connection.transaction():
