@@ -1,9 +1,13 @@
 """Ingest on stores that these tests may break."""
 
+import asyncio
+import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import aiohttp
 import httpx
+import psutil
 import pytest
 
 from payonce.local.environment import applied
@@ -118,3 +122,35 @@ def test_a_key_past_its_rate_is_told_when_to_come_back(shop):
     assert {(*problem(one), one.headers["Retry-After"]) for one in refused} == {
         (429, "too_many_requests", "1")
     }
+
+
+def test_refusals_fit_under_a_memory_cap(make_stack):
+    """Ingest may grow by 300 MB. It is sent a gigabyte, then 150,000 payments while Kafka is dead."""
+    stack = make_stack(processes=["ingest"], own=("kafka",))
+    shop, ingest = demo_merchant(stack), psutil.Process(stack.pids["ingest"])
+    ingest.rlimit(psutil.RLIMIT_DATA, (ingest.memory_info().data + 300 * 2**20,) * 2)
+
+    def post(content):
+        return shop.http.post(
+            "/api/PaymentBatches", content=content, headers={"Content-Type": "application/json"}
+        )
+
+    assert problem(post(b" " * 2**20 for _ in range(1024))) == (413, "body_too_large")
+    assert problem(post(b"[" * 500_000)) == (400, "invalid_json")
+    stack.kill("kafka")
+    body = json.dumps(batch_body(payout() for _ in range(100)))
+
+    async def flood():
+        headers = {"Authorization": f"Bearer {shop.key}", "Content-Type": "application/json"}
+        async with aiohttp.ClientSession(
+            headers=headers, connector=aiohttp.TCPConnector(limit=400)
+        ) as session:
+
+            async def send():
+                async with session.post(f"{stack.ingest_url}/api/PaymentBatches", data=body) as reply:
+                    return reply.status, reply.headers["Retry-After"]
+
+            return await asyncio.gather(*(send() for _ in range(1500)))
+
+    assert set(asyncio.run(flood())) == {(503, "2")}
+    assert not stack.crashes

@@ -25,7 +25,7 @@ ON_ITS_WAY = timedelta(hours=1)  # far longer than a running processor takes to 
 
 class MerchantView(Model):
     merchant_id: str
-    payout_limits_minor: dict[str, tuple[int, int]]
+    payout_limits_minor: dict[str, Annotated[list[int], Field(min_length=2, max_length=2)]]  # least, most
 
 
 class Announcement(Body):
@@ -68,7 +68,7 @@ class Lookalikes(Model):
 def router(database: Database, offers: Offers) -> APIRouter:
     routes = api_router("Files")
     limits = {
-        currency: offer.limits_minor[Kind.PAYOUT]
+        currency: list(offer.limits_minor[Kind.PAYOUT])
         for currency, offer in offers.items()
         if Kind.PAYOUT in offer.limits_minor
     }
