@@ -8,7 +8,7 @@ demo: .venv/.installed
 	@$(BIN)/payonce demo
 
 test: .venv/.installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 check: .venv/.installed
 	$(BIN)/ruff check .

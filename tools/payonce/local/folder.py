@@ -14,7 +14,7 @@ HOST = "127.0.0.1"
 # Below the range from which the system gives ports to outgoing connections, so that none of those
 # takes a server's port while it is down.
 _PORTS = range(15000, 32000)
-_handed_out: set[int] = set()
+_reserved: list[socket.socket] = []
 
 
 class Folder:
@@ -31,7 +31,7 @@ class Folder:
         if name not in self._ports:
             port = self.recall("ports", name)
             self._ports[name] = port if port and _is_free(port) else free_port()
-            _handed_out.add(self._ports[name])
+            _reserve(self._ports[name])
             self.remember("ports", name, self._ports[name])
         return self._ports[name]
 
@@ -68,15 +68,19 @@ class Folder:
 
 
 def free_port() -> int:
-    while (port := secrets.choice(_PORTS)) in _handed_out or not _is_free(port):
+    while not _reserve(port := secrets.choice(_PORTS)):
         pass
-    _handed_out.add(port)
     return port
 
 
-def _is_free(port: int) -> bool:
+def _reserve(port: int) -> bool:
+    """Its server may listen only seconds later. Holding the number in UDP keeps other stacks off it."""
+    marker = socket.socket(type=socket.SOCK_DGRAM)
     try:
+        marker.bind((HOST, port))
         socket.create_server((HOST, port)).close()
     except OSError:
+        marker.close()
         return False
+    _reserved.append(marker)
     return True
