@@ -15,7 +15,7 @@ OPTIONAL = {"BASE_URL", "WEBHOOK_SECRET", "PAYOUT_SHORTCODE", "REQUESTS_PER_SECO
 def configure(monkeypatch, variables):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    return Settings(database_url="unused", kafka={"bootstrap_servers": "unused"})
+    return Settings(database_url="dbname=unused", kafka={"bootstrap_servers": "unused"})
 
 
 async def test_nothing_is_configured_by_default(monkeypatch):

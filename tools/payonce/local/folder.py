@@ -68,9 +68,17 @@ class Folder:
 
 
 def free_port() -> int:
-    while not _reserve(port := secrets.choice(_PORTS)):
+    while not (_is_free(port := secrets.choice(_PORTS)) and _reserve(port)):
         pass
     return port
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError:
+        return False
+    return True
 
 
 def _reserve(port: int) -> bool:
@@ -78,7 +86,6 @@ def _reserve(port: int) -> bool:
     marker = socket.socket(type=socket.SOCK_DGRAM)
     try:
         marker.bind((HOST, port))
-        socket.create_server((HOST, port)).close()
     except OSError:
         marker.close()
         return False
