@@ -115,8 +115,8 @@ class Dispatcher:
         most, rate = self._process.settings.calls_in_flight, self._provider.requests_per_second
         room = most - len(self._calls) - len(self._replies)
         gate, now = await lock_gate(change.connection, self._name), utc_now()
-        # Payouts leave a tenth of the room, so that slow ones cannot keep a customer's prompt waiting.
-        kept = most // 10 if Kind.COLLECTION in self._provider.capabilities.limits_minor else 0
+        # Where customers wait for prompts, payouts get a fifth of the room: a prompt queues behind them all.
+        kept = most * 4 // 5 if Kind.COLLECTION in self._provider.capabilities.limits_minor else 0
         limit = min(room - kept if room > kept else room, gate.allowance(now, rate), _MOST_AT_ONCE)
         if limit <= 0:
             return []

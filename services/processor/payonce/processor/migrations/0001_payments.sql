@@ -37,6 +37,8 @@ create index if not exists payments_quiet on payments (provider_reference)
 -- A receipt is credited once, whichever way it arrives.
 create unique index if not exists payments_by_receipt on payments (receipt, provider) where receipt is not null;
 create index if not exists payments_by_age on payments (merchant_id, created_at, payment_id);
+create index if not exists payments_unpaid on payments (merchant_id, created_at, payment_id)
+    where status in ('failed', 'cancelled');
 create index if not exists payments_by_batch on payments (batch_id, payment_id) where batch_id is not null;
 create index if not exists payments_by_reference on payments (reference) where reference is not null;
 create index if not exists payments_by_original on payments (refund_of) where refund_of is not null;
