@@ -15,6 +15,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 10
+# Some of the client's calls take no timeout, and by default a group waits five minutes for a member.
+STUCK_AFTER_SECONDS = 20
 
 # The next offset to read, by partition.
 Positions = dict[int, int]
@@ -42,7 +44,10 @@ class ClientThread:
 
     async def call(self, function: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
         try:
-            return await asyncio.wrap_future(self._executor.submit(function, *arguments, **named))
+            async with asyncio.timeout(STUCK_AFTER_SECONDS):
+                return await asyncio.wrap_future(self._executor.submit(function, *arguments, **named))
+        except TimeoutError:
+            raise Outage(f"Kafka: the client is stuck in {function.__name__}") from None
         except KafkaException as error:
             raise Outage(f"Kafka: {error}") from error
 

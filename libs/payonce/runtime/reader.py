@@ -7,7 +7,7 @@ from typing import Self
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from payonce.runtime.errors import Fatal
-from payonce.runtime.kafka import ClientThread, Positions, client_config
+from payonce.runtime.kafka import STUCK_AFTER_SECONDS, ClientThread, Positions, client_config
 from payonce.runtime.settings import KafkaSettings
 
 BATCH_SIZE = 1000
@@ -37,6 +37,7 @@ class Reader:
                 # How soon a dead copy's partitions move. The client's own thread sends the heartbeats.
                 session_timeout_ms=6000,
                 heartbeat_interval_ms=1000,
+                max_poll_interval_ms=STUCK_AFTER_SECONDS * 1000,
                 partition_assignment_strategy="cooperative-sticky",
                 auto_commit_interval_ms=1000,
                 # Bounds memory behind a backlog. Fetches are compressed, and grow tenfold when unpacked.
