@@ -52,7 +52,9 @@ def install(requirement):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_local_extra_runs_the_demo(source, wheel):
-    programs = install(f"payonce[local] @ {wheel if source == 'wheel' else 'git+' + ROOT.as_uri()}")
+    # Older pips refuse a git URL that has no host.
+    git_url = ROOT.as_uri().replace("file://", "git+file://localhost")
+    programs = install(f"payonce[local] @ {wheel if source == 'wheel' else git_url}")
     assert "Paid twice: 0." in run(programs / "payonce", "demo")
 
 

@@ -153,6 +153,9 @@ class _Consumer(Generic[T]):
                 if time.monotonic() - checked > _CHECK_EVERY_SECONDS:
                     await self._align(reader, everything=False)
                     await reader.thread.call(self._report_lag, reader)
+                    # A copy that the group has given no partition is standing by, which is ready too.
+                    if await reader.thread.call(reader.client.memberid):
+                        self.process.readiness[self.topic] = True
                     checked = time.monotonic()
 
     async def _take_wanted(self, reader: Reader) -> Batch:

@@ -30,14 +30,15 @@ class Reader:
             "auto.offset.reset": "error",  # never step over what retention has dropped
             "enable.auto.offset.store": False,
         }
+        # How soon a dead copy's partitions move. The client's own thread sends the heartbeats.
+        session_ms = int(kafka.client_config().get("session.timeout.ms", 6000))
         self.client = Consumer(
             client_config(
                 kafka,
                 required,
-                # How soon a dead copy's partitions move. The client's own thread sends the heartbeats.
-                session_timeout_ms=6000,
+                session_timeout_ms=session_ms,
                 heartbeat_interval_ms=1000,
-                max_poll_interval_ms=STUCK_AFTER_SECONDS * 1000,
+                max_poll_interval_ms=max(STUCK_AFTER_SECONDS * 1000, session_ms),
                 partition_assignment_strategy="cooperative-sticky",
                 auto_commit_interval_ms=1000,
                 # Bounds memory behind a backlog. Fetches are compressed, and grow tenfold when unpacked.
