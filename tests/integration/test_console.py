@@ -19,7 +19,7 @@ from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Simulator
 from payonce.recovery.console.frame import COOKIE
 from tests.support import eventually
-from tests.support.api import new_id, payout, recovery_client
+from tests.support.api import payout, recovery_client
 
 SCRIPT = "<script>alert(1)</script>"
 FORMULA = "=1+1"
@@ -250,8 +250,8 @@ def test_every_batch_is_on_one_of_the_pages(merchant, first):
         ("/cases?since=0001-01-01T00:00", 422),
         ("/search?q=%00", 422),
         ("/payments/7", 422),
-        (f"/payments/{new_id()}", 404),
-        (f"/batches/demo/{new_id()}", 404),
+        ("/payments/00000000-0000-4000-8000-000000000001", 404),
+        ("/batches/demo/00000000-0000-4000-8000-000000000001", 404),
         ("/wallets/demo/none/USD", 404),
     ],
 )
