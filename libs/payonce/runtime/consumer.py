@@ -118,18 +118,23 @@ class _Consumer(Generic[T]):
         loop = asyncio.get_running_loop()
         self._positions = {}
         revoked: list[bool] = []
+        joining_since: float | None = None
         await self._stored([])  # join the group only if there is a database to work with
 
         def on_assign(client: confluent_kafka.Consumer, partitions: list[TopicPartition]) -> None:
+            nonlocal joining_since
             numbers = [one.partition for one in partitions]
             stored = asyncio.run_coroutine_threadsafe(self._stored(numbers), loop).result()
             for one in partitions:
                 self._positions[one.partition] = stored[one.partition]
                 one.offset = stored[one.partition] or OFFSET_BEGINNING
             client.incremental_assign(partitions)
-            self.process.readiness[self.topic] = True
+            # Every rebalance ends here, even for a copy that is given nothing and stands by.
+            self.process.readiness[self.topic], joining_since = True, None
 
         def on_revoke(_: confluent_kafka.Consumer, partitions: list[TopicPartition]) -> None:
+            nonlocal joining_since
+            joining_since = time.monotonic()
             for one in partitions:
                 self._positions.pop(one.partition, None)
             revoked.append(True)
@@ -137,7 +142,7 @@ class _Consumer(Generic[T]):
         group = f"payonce-{self.process.name}-{self.topic}"
         async with Reader(self.process.settings.kafka, self.topic, group) as reader:
             reader.client.subscribe([reader.topic], on_assign=on_assign, on_revoke=on_revoke)
-            checked = time.monotonic()
+            checked = joining_since = time.monotonic()
             while True:
                 revoked.clear()
                 batch = await self._take_wanted(reader)
@@ -153,10 +158,10 @@ class _Consumer(Generic[T]):
                 if time.monotonic() - checked > _CHECK_EVERY_SECONDS:
                     await self._align(reader, everything=False)
                     await reader.thread.call(self._report_lag, reader)
-                    # A copy that the group has given no partition is standing by, which is ready too.
-                    if await reader.thread.call(reader.client.memberid):
-                        self.process.readiness[self.topic] = True
                     checked = time.monotonic()
+                # The client would wait for its group for ever, and say nothing.
+                if joining_since and time.monotonic() - joining_since > reader.longest_join_seconds:
+                    raise Outage(f"Kafka has not let this copy join the group {group}")
 
     async def _take_wanted(self, reader: Reader) -> Batch:
         """Reads on for a moment past markers and unwanted records, which alone are worth no transaction."""

@@ -143,9 +143,10 @@ class Publisher:
                     start = start | batch.reached
                     last_progress = time.monotonic()
                 elif time.monotonic() - last_progress > 2 * TIMEOUT_SECONDS:
+                    stuck = [partition for partition in end if start.get(partition, 0) < end[partition]]
                     raise Outage(
-                        f"The catch-up on {changelog.topic} is stuck at offsets {start} of {end}. If Kafka "
-                        "is up, look for a hanging transaction with `kafka-transactions.sh find-hanging`."
+                        f"The catch-up is stuck on partitions {stuck} of {changelog.topic}. If Kafka is up, "
+                        "a transaction is hanging there. Do not abort it: see docs/runbook.md."
                     )
                 snapshots = _read_snapshots(changelog, batch.messages)
                 async with connection.transaction():

@@ -32,13 +32,16 @@ class Reader:
         }
         # How soon a dead copy's partitions move. The client's own thread sends the heartbeats.
         session_ms = int(kafka.client_config().get("session.timeout.ms", 6000))
+        # How long a copy that has stopped polling can hold up the rest of its group.
+        rebalance_ms = max(STUCK_AFTER_SECONDS * 1000, session_ms)
+        self.longest_join_seconds = 1.5 * rebalance_ms / 1000
         self.client = Consumer(
             client_config(
                 kafka,
                 required,
                 session_timeout_ms=session_ms,
                 heartbeat_interval_ms=1000,
-                max_poll_interval_ms=max(STUCK_AFTER_SECONDS * 1000, session_ms),
+                max_poll_interval_ms=rebalance_ms,
                 partition_assignment_strategy="cooperative-sticky",
                 auto_commit_interval_ms=1000,
                 # Bounds memory behind a backlog. Fetches are compressed, and grow tenfold when unpacked.

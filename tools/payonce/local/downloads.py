@@ -17,7 +17,8 @@ from rich.console import Console
 
 from payonce.runtime.errors import Fatal
 
-KAFKA_VERSION = "4.4.0"
+# 4.3.0 to 4.4.0 can lose a commit marker (docs/deployment.md), which test_drill_findings.py would show.
+KAFKA_VERSION = "4.2.2"
 POSTGRES_VERSION = "18"
 OLDEST_JAVA = 17
 

@@ -1,0 +1,91 @@
+"""Faults that the drill has found."""
+
+import asyncio
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import confluent_kafka
+import pytest
+from confluent_kafka.admin import NewTopic
+from structlog.testing import capture_logs
+
+from payonce.ledger.service import serve
+from payonce.local.folder import Folder
+from payonce.local.kafka import Kafka
+from payonce.runtime import kafka, reader
+from payonce.runtime.admin import Admin
+from payonce.runtime.errors import Outage
+from payonce.runtime.process import Process
+from payonce.runtime.settings import KafkaSettings
+from tests.support import eventually, eventually_async
+from tests.support.topics import produce, read_topic
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_no_service_asks_the_admin_client_about_consumer_groups():
+    """librdkafka aborts the process if such a request loses its connection, too rarely to stage here."""
+    sources = [path for folder in ("libs", "services") for path in (ROOT / folder).rglob("*.py")]
+    assert sources
+    calls = ("_consumer_group_offsets(", "describe_consumer_groups(", "delete_consumer_groups(")
+    assert [path for path in sources if any(call in path.read_text() for call in calls)] == []
+
+
+async def test_a_call_that_never_returns_becomes_an_outage(monkeypatch):
+    """So that its loop starts again with a new client, and does not hold up its group."""
+    monkeypatch.setattr(kafka, "STUCK_AFTER_SECONDS", 0.05)
+    thread, released = kafka.ClientThread(), threading.Event()
+    with pytest.raises(Outage, match="stuck in wait"):
+        await thread.call(released.wait, 30)
+    released.set()
+    await thread.close(lambda: None)
+
+
+async def test_a_commit_reaches_a_partition_that_had_no_leader(needs_local_stores, tmp_path):
+    """Kafka 4.3.0 to 4.4.0 skip its marker (KAFKA-20734), and then no catch-up gets past the transaction."""
+    with Kafka(Folder(tmp_path), nodes=3) as cluster:
+        settings = KafkaSettings(bootstrap_servers=cluster.bootstrap)
+        admin = Admin(settings).client
+        admin.create_topics([NewTopic("claims", 1, replica_assignment=[[3]])])["claims"].result()
+        producer = confluent_kafka.Producer(settings.client_config() | {"transactional.id": "publisher"})
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        producer.produce("claims", b"a claim")
+        assert producer.flush(60) == 0
+
+        cluster.nodes[2].stop()
+        eventually(lambda: admin.list_topics(timeout=30).topics["claims"].partitions[0].leader, equals=-1)
+        producer.commit_transaction(60)
+        cluster.nodes[2].start()
+
+        async with asyncio.timeout(30):
+            batches = [batch async for batch in reader.replay(settings, "claims", {}, {0: 2})]
+        assert [message.value() for batch in batches for message in batch.messages] == [b"a claim"]
+
+
+async def test_a_copy_that_its_group_keeps_waiting_says_so_and_tries_again(settings, monkeypatch):
+    """A member that has stopped polling holds up every other, and the client reports nothing."""
+    monkeypatch.setattr(reader, "STUCK_AFTER_SECONDS", 2)
+    prefix, topic, group = settings.kafka.prefix, "payment-status", "payonce-ledger-payment-status"
+    options = {"group.id": prefix + group, "partition.assignment.strategy": "cooperative-sticky"}
+    stuck, admin = confluent_kafka.Consumer(settings.kafka.client_config() | options), Admin(settings.kafka)
+    settings.kafka.model_extra["session_timeout_ms"] = "2000"
+
+    def stable_groups():
+        listed = admin.client.list_consumer_groups(states={confluent_kafka.ConsumerGroupState.STABLE})
+        return [one.group_id for one in listed.result().valid]
+
+    with capture_logs() as logs, closing(stuck):
+        stuck.subscribe([prefix + topic], on_assign=lambda *_: None)
+        eventually(lambda: prefix + group in stable_groups())
+        produce(settings, topic, b"no snapshot")
+
+        async with Process("ledger", settings) as process:
+            await serve(process)
+            complaint = f"Kafka has not let this copy join the group {group}"
+            await eventually_async(lambda: complaint in [entry.get("cause") for entry in logs], seconds=20)
+            assert not process.readiness[topic]
+            await asyncio.to_thread(stuck.close)
+            await eventually_async(lambda: asyncio.to_thread(read_topic, settings, "dead-letter"))
+            assert process.readiness[topic]
