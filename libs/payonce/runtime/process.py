@@ -133,7 +133,7 @@ def run(name: str, serve: Callable[[Process], Awaitable[None]]) -> NoReturn:
             await serve(process)
             # A batch is thousands of short-lived objects; by default each 700 would start a collection.
             gc.freeze()
-            gc.set_threshold(50_000)
+            gc.set_threshold(300_000)
             log.info("started")
             await process.stopping.wait()
         log.info("stopped")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from prometheus_client import Counter
+from pydantic_core import from_json
 
 from payonce.processor.rules.judge import judge
 from payonce.processor.rules.lifecycle import ask_recovery
@@ -30,9 +31,9 @@ async def take_evidence(policy: Policy, change: Change, records: Sequence[Record
     testimonies = [(record, record.event) for record in records if not isinstance(record.event, Notice)]
     ids = uuid_array({testimony.payment_id for _, testimony in testimonies})
     heard = {
-        (payment.payment_id, evidence_id)
+        (payment.payment_id, step.get("evidenceId"))
         for payment, row in await payments.lock_rows(SQL["lock_for_evidence"], ids=ids)
-        for evidence_id in json.loads(row["evidence_ids"])
+        for step in from_json(row["history"])
     }
     receipts = [one.receipt for _, one in testimonies if not isinstance(one, Escalation) and one.receipt]
     held = (

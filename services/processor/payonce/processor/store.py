@@ -97,12 +97,13 @@ async def _refuse_a_fork(connection: Connection, known: Sequence[Payment]) -> No
 async def _write(connection: Connection, latest: Mapping[str, str], steps: Mapping[str, list[Step]]) -> None:
     if not steps:
         return
-    changes = ",".join(
-        f'{{"snapshot":{latest[payment_id]},"steps":{json_array(added)}}}'
-        for payment_id, added in steps.items()
-    )
     try:
-        written = await execute(connection, SQL["store"], changes=f"[{changes}]")
+        written = await execute(
+            connection,
+            SQL["store"],
+            snapshots="\n".join(latest[payment_id] for payment_id in steps),
+            steps="\n".join("\t".join(map(to_json, added)) for added in steps.values()),
+        )
     except UniqueViolation:
         raise Outage("Another copy credited one of these receipts first") from None
     if written != len(steps):

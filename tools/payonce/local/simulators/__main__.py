@@ -21,6 +21,7 @@ async def _serve(port: int, folder: Path) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with serving(port, folder, load(Credentials)) as url:
+        gc.set_threshold(300_000)
         gc.freeze()  # what is loaded by now lives for good, and need not be scanned under load
         print(f"Simulators listening on {url}", flush=True)
         await stop.wait()

@@ -15,13 +15,15 @@ create table if not exists payments (
 
     version            int  not null,
     status             text not null,
+    reason             text,
     provider_reference text,
     receipt            text,
     claim_at           timestamptz, -- when a ready payment may be claimed
     wake_at            timestamptz, -- when its timer fires
 
-    snapshot jsonb compression lz4 not null,
-    history  jsonb compression lz4 not null
+    -- Not jsonb: both are written and read whole, and converting them would be a third of each write.
+    snapshot json   not null,
+    history  json[] not null
 ) with (toast_tuple_target = 4080, autovacuum_vacuum_scale_factor = 0.05);
 
 -- No query filters on these, and sampling them would be most of the cost of each analyze.
@@ -33,7 +35,7 @@ create index if not exists payments_to_wake on payments (wake_at) where wake_at 
 create index if not exists payments_unresolved on payments (status, created_at)
     where status not in ('succeeded', 'failed', 'cancelled');
 create index if not exists payments_quiet on payments (provider_reference)
-    where status in ('pending', 'unknown', 'escalated') or snapshot ->> 'reason' = 'decided_by_operator';
+    where status in ('pending', 'unknown', 'escalated') or reason = 'decided_by_operator';
 -- A receipt is credited once, whichever way it arrives.
 create unique index if not exists payments_by_receipt on payments (receipt, provider) where receipt is not null;
 create index if not exists payments_by_age on payments (merchant_id, created_at, payment_id);
@@ -68,7 +70,8 @@ create index if not exists conflicts_by_batch on conflicts (batch_id) where batc
 -- What the other services may read.
 create or replace view payment_view as
 select payment_id, merchant_id, wallet_id, batch_id, kind, currency, amount_minor, account, reference, refund_of,
-       provider, created_at, version, status, provider_reference, receipt, snapshot, history
+       provider, created_at, version, status, provider_reference, receipt, snapshot,
+       array_to_json(history) as history
 from payments where require_open();
 
 create or replace view conflict_view as

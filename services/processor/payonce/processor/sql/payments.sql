@@ -4,7 +4,7 @@
 select snapshot::text from payments where payment_id = any(%(ids)s::uuid[]) order by payment_id for update
 
 -- name: lock_for_evidence
-select snapshot::text, jsonb_path_query_array(history, '$[*].evidenceId')::text as evidence_ids
+select snapshot::text, array_to_json(history)::text as history
 from payments where payment_id = any(%(ids)s::uuid[]) order by payment_id for update
 
 -- name: versions
@@ -16,34 +16,37 @@ order by payment_id for update
 select payment_id::text, told.version
 from jsonb_to_recordset(%(snapshots)s::jsonb) as told ("paymentId" uuid, version int, step jsonb)
 join payments on payment_id = "paymentId"
-where history @> jsonb_build_array(jsonb_build_object('version', told.version))
-  and not history @> jsonb_build_array(jsonb_build_object('version', told.version, 'at', told.step -> 'at'))
+cross join to_jsonb(history) as steps
+where steps @> jsonb_build_array(jsonb_build_object('version', told.version))
+  and not steps @> jsonb_build_array(jsonb_build_object('version', told.version, 'at', told.step -> 'at'))
 limit 1
 
 -- name: store
 -- An admission that meets a row has lost a race for the id. It changes nothing, and the caller starts over.
+-- Both parameters have a line for each payment, and tabs part its steps. Compact JSON holds neither raw.
 insert into payments as stored (
     payment_id, merchant_id, wallet_id, batch_id, kind, currency, amount_minor, account, reference, refund_of,
-    provider, created_at, version, status, provider_reference, receipt, claim_at, wake_at, snapshot, history
+    provider, created_at, version, status, reason, provider_reference, receipt, claim_at, wake_at, snapshot, history
 )
 select "paymentId", "merchantId", "walletId", "batchId", kind, currency, "amountMinor",
-       snapshot -> 'counterparty' ->> 'account', reference, "refundOf", provider, "createdAt", version, status,
+       counterparty ->> 'account', reference, "refundOf", provider, "createdAt", version, status, reason,
        "providerReference", receipt,
        case when status = 'ready' then "dueAt" end,
        case when status = 'ready' then "expiresAt" else "dueAt" end,
-       snapshot, steps
-from jsonb_to_recordset(%(changes)s::jsonb) as change (snapshot jsonb, steps jsonb),
-     jsonb_to_record(snapshot) as payment (
+       snapshot, string_to_array(steps, E'\t')::json[]
+from (select string_to_table(%(snapshots)s, E'\n')::json, string_to_table(%(steps)s, E'\n')) as change (snapshot, steps),
+     json_to_record(snapshot) as payment (
          "paymentId" uuid, "merchantId" text, "walletId" text, "batchId" uuid, kind text, currency text,
-         "amountMinor" bigint, reference text, "refundOf" uuid, provider text, "createdAt" timestamptz,
-         version int, status text, "providerReference" text, receipt text,
+         "amountMinor" bigint, counterparty json, reference text, "refundOf" uuid, provider text,
+         "createdAt" timestamptz, version int, status text, reason text, "providerReference" text, receipt text,
          "dueAt" timestamptz, "expiresAt" timestamptz
      )
 on conflict (payment_id) do update set
-    version = excluded.version, status = excluded.status, provider_reference = excluded.provider_reference,
-    receipt = excluded.receipt, claim_at = excluded.claim_at, wake_at = excluded.wake_at,
+    version = excluded.version, status = excluded.status, reason = excluded.reason,
+    provider_reference = excluded.provider_reference, receipt = excluded.receipt,
+    claim_at = excluded.claim_at, wake_at = excluded.wake_at,
     snapshot = excluded.snapshot, history = stored.history || excluded.history
-where excluded.history -> 0 ->> 'event' <> 'requested'
+where excluded.history[1] ->> 'event' <> 'requested'
 
 -- name: receipts_held
 select provider, receipt, payment_id::text from payments
@@ -52,7 +55,7 @@ where receipt = any(array(select jsonb_array_elements_text(%(receipts)s::jsonb))
 -- name: quiet_by_reference
 -- A person's decision does not end the provider's work: it may yet pay, or reject.
 select snapshot::text from payments
-where (status in ('pending', 'unknown', 'escalated') or snapshot ->> 'reason' = 'decided_by_operator')
+where (status in ('pending', 'unknown', 'escalated') or reason = 'decided_by_operator')
   and provider_reference = any(%(references)s)
 
 -- name: anything_to_claim

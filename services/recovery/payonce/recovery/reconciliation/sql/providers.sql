@@ -13,7 +13,7 @@ select live.payment_id
 from processor.payment_view live left join pg_temp.payments copied using (payment_id)
 where live.version is distinct from copied.version
    or case when live.status in ('ready', 'submitting', 'pending', 'unknown') then
-          live.snapshot -> 'openAttempts' <> '[]'
+          live.snapshot ->> 'openAttempts' <> '[]'
           and (live.snapshot #>> '{step,at}')::timestamptz > %(answers_due)s
       end
 
@@ -103,9 +103,9 @@ select p.payment_id::text, p.merchant_id, p.wallet_id, p.kind, p.amount_minor, p
        (live.snapshot ->> 'proven')::boolean as proven,
        p.payment_id in (select payment_id from pg_temp.moving) as moving,
        (claims ->> 0)::timestamptz as first_sent_at, (claims ->> -1)::timestamptz as last_sent_at,
-       jsonb_path_query_array(live.history, '$[*] ? (@.event == "statement").evidenceId') as heard
+       jsonb_path_query_array(live.history::jsonb, '$[*] ? (@.event == "statement").evidenceId') as heard
 from wanted join pg_temp.payments p using (payment_id) join processor.payment_view live using (payment_id),
-     jsonb_path_query_array(live.history, '$[*] ? (@.event == "claimed").at') as claims
+     jsonb_path_query_array(live.history::jsonb, '$[*] ? (@.event == "claimed").at') as claims
 where p.provider = %(provider)s
 
 -- name: open_cases

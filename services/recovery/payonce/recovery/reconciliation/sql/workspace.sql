@@ -59,13 +59,14 @@ insert into pg_temp.payments
 select payment_id, amount_minor, created_at, version,
        created_at < coalesce(%(until)s::timestamptz, 'infinity') and case
            when created_at >= coalesce(%(since)s::timestamptz, '-infinity') then true
-           else status not in ('succeeded', 'failed', 'cancelled')
-                or (snapshot #>> '{step,at}')::timestamptz >= %(since)s::timestamptz
+           else live.status not in ('succeeded', 'failed', 'cancelled')
+                or (told.step ->> 'at')::timestamptz >= %(since)s::timestamptz
        end,
-       (snapshot ->> 'amountMinor', snapshot ->> 'status', snapshot #>> '{counterparty,account}')
-           is not distinct from (amount_minor::text, status, account),
-       merchant_id, wallet_id, kind, currency, account, provider, status, provider_reference, receipt
-from processor.payment_view
+       (told."amountMinor", told.status, told.counterparty ->> 'account')
+           is not distinct from (amount_minor::text, live.status, account),
+       merchant_id, wallet_id, kind, currency, account, provider, live.status, provider_reference, receipt
+from processor.payment_view live,
+     json_to_record(snapshot) as told ("amountMinor" text, status text, counterparty json, step json)
 
 -- name: copy_journals
 insert into pg_temp.journals
