@@ -103,7 +103,7 @@ def demo_merchant(stack):
 
 def new_merchant(stack, **funds):
     """A merchant of the test's own, whose `treasury-001` holds `funds`, or as much as the demo's."""
-    merchant_id = f"merchant-{secrets.token_hex(4)}"
+    merchant_id = f"merchant-{secrets.token_hex(2)}x{secrets.token_hex(2)}"  # seven digits would be masked
     merchant = Merchant(stack, merchant_id, seed.issue_key(stack.database_url, "ingest", merchant_id))
     merchant.new_wallet(seed.WALLET, **(funds or seed.FUNDS))
     return merchant

@@ -1,6 +1,7 @@
 """The topics as an outside program sees them, through none of Payonce's own Kafka code."""
 
 import json
+from contextlib import suppress
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
@@ -40,7 +41,8 @@ def read_topic(settings, topic, *, group="tests", **matching):
             if (message := consumer.poll(30)) is None:
                 raise TimeoutError(f"Kafka sent nothing from {name}")
             if not message.error():
-                records.append(json.loads(message.value()))
+                with suppress(ValueError):  # another test's stray bytes
+                    records.append(json.loads(message.value()))
             elif message.error().code() == KafkaError._PARTITION_EOF:
                 unread.discard(message.partition())
             else:
