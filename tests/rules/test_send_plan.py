@@ -109,6 +109,21 @@ def test_a_correction_that_points_at_someone_already_paid_is_doubted():
     assert step.doubt
 
 
+@pytest.mark.parametrize(("first", "reference"), [(ANN, None), (ANN_1, "A2")])
+def test_a_row_that_may_have_stood_in_for_a_failed_one_is_not_paid_again_beside_it(first, reference):
+    other = replace(ANN, row=3, amount_minor=2000, reference=reference)
+    payments = after(first, status="failed")
+    payments = admit(payments, plan(BATCH, [other], payments))
+    assert not any(step.sends and not step.doubt for step in plan(BATCH, [first, other], payments))
+
+
+def test_a_reference_is_known_whatever_id_it_was_paid_under():
+    payments = after(ANN, status="failed")
+    payments = admit(payments, plan(BATCH, [ANN_1], payments, retry_failed=True))
+    [step] = plan(BATCH, [replace(BOB, reference="A1")], payments)
+    assert step.doubt
+
+
 def test_a_failure_that_proves_paid_after_all_ends_its_retries():
     [(id, first)] = (payments := after(ANN, status="failed")).items()
     payments = admit(payments, plan(BATCH, [ANN], payments, retry_failed=True), "failed")

@@ -139,11 +139,14 @@ def plan(
     rest = planner.match(rest, lambda one: one.whole)
     rest = planner.match(rest, lambda one: one.money)
     # What is left may be an edit of a row that the batch has, with a new amount or a new account.
+    rest = planner.match(rest, lambda one: folded(one.reference) or None, edited=True)
     rest = planner.match(rest, lambda one: one.payee, edited=True)
     rest = planner.match(rest, lambda one: (folded(one.name), one.currency, one.amount_minor), edited=True)
     rest = planner.match(rest, lambda one: folded(one.name) or None, edited=True)
+    stand_ins = planner.stand_ins()
     for payout in rest:
-        planner.add_new(payout)
+        paid = stand_ins.get(payout.money)
+        planner.add_new(payout, _changes(payout, paid) if paid else None)
     return _doubt_twins([planner.steps[payout.row] for payout in payouts])
 
 
@@ -204,7 +207,7 @@ class _Planner:
             tries = queue[0]
             references = {folded(payout.reference), folded(tries.current.reference)}
             renamed = len(references) == 2 and "" not in references  # it may be another invoice
-            if tries.unpaid and renamed and edited and payout.payee != tries.current.payee:
+            if tries.unpaid and renamed and edited:
                 rest.append(payout)
             elif tries.unpaid or not (edited or renamed):
                 self._continue(payout, tries)
@@ -212,6 +215,14 @@ class _Planner:
                 tries.owner = payout
                 self.add_new(payout, _changes(payout, tries.current))
         return rest
+
+    def stand_ins(self) -> dict[tuple[Payee, int], Payment]:
+        """Corrections whose failed row is still in the file. They may have been rows of their own."""
+        return {
+            tries.current.money: tries.current
+            for tries in self._tries
+            if tries.owner and not tries.unpaid and tries.owner.money != tries.current.money
+        }
 
     def add_new(self, payout: Payout, doubt: str | None = None) -> None:
         id = self._key_id(payout) if payout.key else self._next_place(payout)
