@@ -1,7 +1,9 @@
 """Faults that the drill has found."""
 
 import asyncio
+import gc
 import threading
+import weakref
 from contextlib import closing
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from payonce.runtime import kafka, reader
 from payonce.runtime.admin import Admin
 from payonce.runtime.errors import Outage
 from payonce.runtime.process import Process
+from payonce.runtime.producer import SharedWriter
 from payonce.runtime.settings import KafkaSettings
 from tests.support import eventually, eventually_async
 from tests.support.topics import produce, read_topic
@@ -89,3 +92,39 @@ async def test_a_copy_that_its_group_keeps_waiting_says_so_and_tries_again(setti
             await asyncio.to_thread(stuck.close)
             await eventually_async(lambda: asyncio.to_thread(read_topic, settings, "dead-letter"))
             assert process.readiness[topic]
+
+
+async def test_a_client_that_was_given_up_on_cannot_revoke_its_successors_partitions(settings, monkeypatch):
+    revokes = []
+
+    class FailingOnce(confluent_kafka.Consumer):
+        def subscribe(self, topics, **callbacks):
+            revokes.append(callbacks["on_revoke"])
+            if len(revokes) == 1:
+                raise Outage("stuck")
+            super().subscribe(topics, **callbacks)
+
+    monkeypatch.setattr(reader, "Consumer", FailingOnce)
+    async with Process("ledger", settings) as process:
+        await serve(process)
+        await eventually_async(lambda: process.readiness["payment-status"])
+        revokes[0](None, [confluent_kafka.TopicPartition("payment-status", number) for number in range(2)])
+        produce(settings, "payment-status", b"no snapshot")
+        await eventually_async(lambda: asyncio.to_thread(read_topic, settings, "dead-letter"), seconds=20)
+
+
+async def test_a_failed_write_keeps_no_client_until_the_next_collection():
+    clients = weakref.WeakSet()
+
+    class Failing:
+        async def write(self, records):
+            clients.add(client := Failing())
+            raise Outage(f"{client} failed")
+
+    writer = SharedWriter(Failing())
+    writing = asyncio.create_task(writer.write([]))
+    gc.collect()  # so that none comes by itself in the next lines
+    await writer.write_waiting()
+    assert not clients
+    with pytest.raises(Outage):
+        await writing

@@ -92,9 +92,11 @@ def start_consumer(
 
     `wanted` looks at a record's bytes, and saves parsing those that `handle` would ignore anyway.
     """
-    consumer = _Consumer(process, database, topic, events, handle, wanted, after_commit)
     process.readiness[topic] = False
-    process.keep_running(topic, consumer.run)
+    # A new one after each Outage: the client that was given up on may yet call back, and revoke.
+    process.keep_running(
+        topic, lambda: _Consumer(process, database, topic, events, handle, wanted, after_commit).run()
+    )
 
 
 class _Moved(Exception):
@@ -116,7 +118,7 @@ class _Consumer(Generic[T]):
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        self._positions = {}
+        self.process.readiness[self.topic] = False
         revoked: list[bool] = []
         joining_since: float | None = None
         await self._stored([])  # join the group only if there is a database to work with

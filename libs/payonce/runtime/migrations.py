@@ -66,6 +66,8 @@ def _as_owner(settings: Settings) -> Iterator[psycopg.Connection]:
             yield connection
     except (psycopg.OperationalError, psycopg.errors.InsufficientPrivilege) as error:
         raise Fatal(f"PAYONCE_DATABASE_URL must reach the database as its owner: {error}") from None
+    except psycopg.errors.FeatureNotSupported as error:
+        raise Fatal(f"Payonce needs PostgreSQL 16 or later, built with lz4: {error}") from None
     except KafkaException as error:
         raise Fatal(f"Check the PAYONCE_KAFKA__ settings and this user's rights: {error}") from None
 

@@ -130,10 +130,10 @@ def run(name: str, serve: Callable[[Process], Awaitable[None]]) -> NoReturn:
         async with Process(name, settings) as process:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, process.stopping.set)
-            await serve(process)
             # A batch is thousands of short-lived objects; by default each 700 would start a collection.
+            gc.set_threshold(50_000)
+            await serve(process)
             gc.freeze()
-            gc.set_threshold(300_000)
             log.info("started")
             await process.stopping.wait()
         log.info("stopped")

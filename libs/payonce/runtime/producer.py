@@ -157,16 +157,16 @@ class SharedWriter:
         await self._wake.wait()
         self._wake.clear()
         taken, self._waiting = self._waiting, {}
-        outage = None
+        cause = None
         try:
             await self._producer.write([record for records in taken.values() for record in records])
-        except Outage as error:
-            outage = error
+        except Outage as outage:
+            cause = str(outage)  # the error itself would keep the discarded client, and its threads, alive
         for written in taken:
             if written.done():
                 continue
-            if outage:
-                written.set_exception(Outage(str(outage)))
+            if cause is not None:
+                written.set_exception(Outage(cause))
             else:
                 written.set_result(None)
         await let_work_gather(len(taken))

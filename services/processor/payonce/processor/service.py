@@ -1,5 +1,6 @@
 """Wires the processor together."""
 
+import gc
 from datetime import timedelta
 from functools import partial
 
@@ -33,6 +34,7 @@ _OLDEST = Gauge("payonce_oldest_payment_seconds", "Time since the oldest of them
 
 
 async def serve(process: Process) -> None:
+    gc.set_threshold(300_000)  # above what the calls in flight hold, which a collection would scan in vain
     settings = process.settings
     policy = _policy(settings)
     database = await process.enter(Database(settings.database_url.get_secret_value(), "processor", size=12))

@@ -21,8 +21,8 @@ async def _serve(port: int, folder: Path) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with serving(port, folder, load(Credentials)) as url:
-        gc.set_threshold(300_000)
         gc.freeze()  # what is loaded by now lives for good, and need not be scanned under load
+        gc.set_threshold(300_000)  # nor need the calls in flight
         print(f"Simulators listening on {url}", flush=True)
         await stop.wait()
 
