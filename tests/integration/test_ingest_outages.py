@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
@@ -94,18 +93,20 @@ def _answers(shop):
 
 
 def test_without_kafka_nothing_is_acknowledged_and_the_same_request_works_later(stack, shop):
-    batch = batch_body([payout()])
-    stack.signal("kafka", signal.SIGSTOP)
+    batch, called_about = batch_body([payout()]), new_id()
+    stack.kill("kafka")
     with ThreadPoolExecutor(2) as threads:
         sending = [
             threads.submit(shop.http.post, "/api/PaymentBatches", json=batch),
-            threads.submit(shop.http.post, callback_path(stack, new_id()), json={}),
+            threads.submit(shop.http.post, callback_path(stack, called_about), json={}),
         ]
-    stack.signal("kafka", signal.SIGCONT)
+    stack.start("kafka")
     for response in (one.result() for one in sending):
         assert (*problem(response), response.headers["Retry-After"]) == (503, "unavailable", "2")
     eventually(lambda: shop.http.post("/api/PaymentBatches", json=batch).status_code, equals=202)
     assert read_topic(stack.settings, "payment-requested", batchId=batch["batchId"])
+    # M-Pesa would not have called again.
+    eventually(lambda: read_topic(stack.settings, "provider-result", paymentId=called_about))
 
 
 def test_it_stops_on_topics_that_are_not_its_databases(stack):

@@ -5,7 +5,7 @@ import contextlib
 import os
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from prometheus_client import Counter
 
@@ -22,12 +22,15 @@ from payonce.schemas.topics import Topic
 
 _ACCEPTED = Counter("payonce_requests_accepted_total", "Payment requests and cancels that Kafka acknowledged")
 _CHECK_EVERY_SECONDS = 5
+_MOST_UNREPORTED = 20_000
+_REPORTED_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
 class Intake:
     _requests: SharedWriter
     _results: SharedWriter
+    _unreported: list[Outgoing] = field(default_factory=list)
 
     async def request(self, requests: Sequence[PaymentRequested | CancelRequested]) -> None:
         """Publishes all or none. After an Outage it may have been either."""
@@ -41,7 +44,19 @@ class Intake:
         _ACCEPTED.inc(len(requests))
 
     async def report(self, result: Evidence | Notice) -> None:
-        await self._results.write([Outgoing.of(Topic.PROVIDER_RESULT, result)])
+        record = Outgoing.of(Topic.PROVIDER_RESULT, result)
+        try:
+            await self._results.write([record])
+        except Outage:
+            # M-Pesa does not call twice, and no query gives a collection's receipt.
+            if len(self._unreported) < _MOST_UNREPORTED:
+                self._unreported.append(record)
+            raise
+
+    async def report_again(self) -> None:
+        while taken := self._unreported[:_REPORTED_AT_ONCE]:
+            await self._results.write(taken)
+            del self._unreported[: len(taken)]
 
 
 def _is_urgent(request: PaymentRequested | CancelRequested) -> bool:
@@ -91,4 +106,6 @@ async def start_intake(process: Process, database: Database) -> Intake:
 
     process.readiness["kafka"] = False
     process.keep_running("kafka", check_kafka, pause=_CHECK_EVERY_SECONDS)
-    return Intake(start_writer("requests", transactional), start_writer("callbacks", plain))
+    intake = Intake(start_writer("requests", transactional), start_writer("callbacks", plain))
+    process.keep_running("late callbacks", intake.report_again, pause=1)
+    return intake
