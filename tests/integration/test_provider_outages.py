@@ -83,18 +83,20 @@ def test_two_copies_share_one_rate_limit(stack, shop):
     assert shop.simulator.summary()["movedTwice"] == []
 
 
-def test_an_empty_float_pauses_the_provider_and_fails_no_payment(shop):
+def test_an_empty_float_pauses_payouts_alone_and_fails_no_payment(shop):
     first = shop.send("b2c", ("empty_float", {"times": 1}))
     eventually(lambda: state_of(shop, "mpesa"), equals=("paused", "float_empty"))
     second = shop.send("b2c")
     for payment_id in (first, second):
         shop.wait_for(payment_id, "ready")
     shop.books_show("b2c", pending=2)
+    shop.ends(shop.send("push"), "succeeded", moved=1)
+    assert state_of(shop, "mpesa") == ("paused", "float_empty")
     assert (shop.calls(first)[0], shop.calls(second)[0]) == (1, 0)
     shop.operators[0].post("/api/Providers/mpesa/resume").raise_for_status()
     for payment_id in (first, second):
         shop.ends(payment_id, "succeeded", moved=1)
-    shop.books_show("b2c", posted=-2)
+    shop.books_show("b2c", posted=-1)  # two out, and the collection in
 
 
 def test_behind_an_operators_pause_a_prompt_expires_and_a_cancel_frees_funds(shop):
@@ -121,6 +123,19 @@ def test_a_one_person_team_decides_alone(shop):
     assert proposal["approvedBy"] == proposal["proposedBy"]
     assert shop.ends(payment_id, "failed", moved=0)["reason"] == "decided_by_operator"
     shop.case(payment_id, "attempts_exhausted", "closed")
+
+
+def test_a_recheck_outlives_the_copy_that_began_it(stack, shop):
+    payment_id = shop.send("bank", "stay_pending", "callback_missing")
+    case = shop.case(payment_id, "checks_exhausted")
+    shop.simulator.release(payment_id)
+    shop.simulator.fault("hang_before_acting", payment_id=payment_id, call="query", times=1)
+    _, queries = shop.calls(payment_id)
+    shop.act(case, "recheck").raise_for_status()
+    eventually(lambda: shop.calls(payment_id), equals=(1, queries + 1))
+    stack.kill("recovery")
+    stack.start("recovery")
+    shop.ends(payment_id, "succeeded", moved=1)
 
 
 def test_a_settlement_date_is_a_day_in_the_configured_zone(stack, shop):

@@ -93,6 +93,7 @@ def test_a_settlement_date_starts_at_local_midnight_told_in_utc(zone, due):
         (sent("push", PAID), {}, False, None),
         (sent("push", PAID), {}, True, "already_refunded"),
         (sent("push", "query succeeded"), {}, False, "no_receipt"),
+        (sent("push", *ESCALATED, ("decide succeeded", {"receipt": "TYPO1"})), {}, False, "no_receipt"),
         (sent("push", PAID, paid(receipt="RCPT2")), {}, False, "not_refundable"),
         (None, {}, False, "not_refundable"),
         (sent("push", ACKNOWLEDGED), {}, False, "not_refundable"),

@@ -164,7 +164,7 @@ class OnePayment(RuleBasedStateMachine):
         check, self.now = self.check, max(self.now, self.check.due_at)
         can_ask = self.payment.kind == "payout" or bool(self.payment.provider_reference)
         planned = plan(check, self.payment, can_ask, SCHEDULE, self.now)
-        self.check = planned.due_at and Check(check.attempt, planned.done, planned.due_at, prompted=False)
+        self.check = planned.due_at and Check(check.attempt, planned.done, planned.due_at)
         if planned.ask:
             self.ask()
         if planned.escalate:
@@ -209,7 +209,7 @@ class OnePayment(RuleBasedStateMachine):
             self.payment = Payment.model_validate_json(after.model_dump_json())
             self.check_step(before, after)
             if needed := lifecycle.recovery_needed(before, after, POLICY):
-                self.check = Check(needed.attempt, 0, needed.ask_at, prompted=False)
+                self.check = Check(needed.attempt, 0, needed.ask_at)
             self.follow(after)
         self.check_state()
 

@@ -3,7 +3,17 @@
 import pytest
 
 from payonce.schemas.payments import Step
-from tests.support.rules import ACKNOWLEDGED, ESCALATED, PAID, REFUSED_FIVE_TIMES, paid, ruling_on, sent
+from tests.support.rules import (
+    ACKNOWLEDGED,
+    ESCALATED,
+    NOW,
+    PAID,
+    POLICY,
+    REFUSED_FIVE_TIMES,
+    paid,
+    ruling_on,
+    sent,
+)
 
 FIRST = {"attempt": 1}
 REJECTED = ("query failed", {"provider_reference": "ref-1"})
@@ -69,6 +79,7 @@ DISPUTES = [
     ("success_after_failure", ["callback failed", PAID], "succeeded"),
     ("success_after_failure", [*ESCALATED, "decide failed", PAID], "succeeded"),
     ("success_after_failure", ["reply refused", "cancel", PAID], "succeeded"),
+    ("already_reversed", [("callback failed", {"reason": "already_reversed"})], "failed"),
     ("success_after_refusal", ["reply refused", PAID], "succeeded"),
 ]
 
@@ -95,10 +106,12 @@ def test_a_dispute_keeps_what_the_evidence_claimed():
     assert payment.step.detail == "Amount KES 451.00. Receipt RCPT1. Reference ref-1. Processed."
 
 
-@pytest.mark.parametrize("reversal", [[], ["decide failed"]])
-def test_an_operators_mistyped_receipt_does_not_keep_a_success_off_the_books(reversal):
+@pytest.mark.parametrize(
+    ("reversal", "dispute"), [([], "second_receipt"), (["decide failed"], "success_after_failure")]
+)
+def test_an_operators_mistyped_receipt_does_not_keep_a_success_off_the_books(reversal, dispute):
     payment = sent("push", *ESCALATED, TYPO, *reversal, PAID)
-    assert (payment.status, payment.step.dispute) == ("succeeded", "second_receipt")
+    assert (payment.status, payment.step.dispute) == ("succeeded", dispute)
     assert payment.verdicts == ("succeeded",)
     assert isinstance(ruling_on(payment, PAID), Step)
 
@@ -112,3 +125,14 @@ def test_a_new_attempt_does_not_inherit_the_last_ones_reference():
     second = ("reply acknowledged", {"provider_reference": "ref-2"})
     payment = sent("b2c", ACKNOWLEDGED, "callback refused", "claim", second)
     assert (payment.status, payment.provider_reference) == ("pending", "ref-2")
+
+
+def test_a_reversed_decision_gives_its_receipt_up():
+    assert sent("push", *ESCALATED, TYPO).receipt == "TYPO1"
+    assert sent("push", *ESCALATED, TYPO, "decide failed").receipt is None
+
+
+def test_the_tries_outlast_another_prompt_on_the_same_phone():
+    busy = ("reply refused", {"reason": "payer_busy"})
+    waits = [sent("push", busy, *["claim", busy] * earlier).due_at - NOW for earlier in range(4)]
+    assert 60 <= sum(wait.total_seconds() for wait in waits) < POLICY.collection_expiry.total_seconds()

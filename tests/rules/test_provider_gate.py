@@ -74,3 +74,11 @@ def test_an_operators_hold_stops_submits_until_resumed_and_lets_queries_go():
     held = Gate().hold("ann")
     assert (held.allowance(at(86400), RATE), held.allowance(NOW, RATE, queries=True)) == (0, 12)
     assert held.pause(at(60), "float_empty").resume().allowance(NOW, RATE) == 1
+
+
+def test_a_pause_of_what_goes_out_leaves_the_gate_open_and_outlasts_a_throttle():
+    gate = Gate().pause_outgoing(at(60), "float_empty")
+    assert gate.allowance(at(1), RATE) > 1
+    gate = gate.pause(at(2), "throttled")
+    assert (gate.condition(at(30)), gate.pause_reason) == ("paused", "float_empty")
+    assert gate.resume().outgoing_paused_until < NOW

@@ -32,6 +32,13 @@ CODE = short_code(derive_id(1))
     ("lines", "payments", "expected"),
     [
         ([line(amount_minor=1)], [payment(receipt="R1")], [By.RECEIPT]),
+        ([line(phone=None)], [payment(receipt="R1", proven=True)], [By.RECEIPT]),
+        ([line(phone=("71", "123"))], [payment(receipt="R1")], [By.DECISION]),
+        (
+            [line(paid_in=True, reference=CODE)],
+            [payment(kind="collection"), payment(2, kind="collection", receipt="R1")],
+            [By.REFERENCE],
+        ),
         ([line(paid_in=True, reference=CODE)], [payment(kind="collection")], [By.REFERENCE]),
         ([line(paid_in=True, reference=CODE)], [payment()], [By.NOTHING]),
         ([line(paid_in=True)], [payment(kind="collection")], [By.NOTHING]),

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from payonce.recovery.rules import cases
-from payonce.recovery.rules.checks import Check, Plan, plan
+from payonce.recovery.rules.checks import Check, Plan, give_up, plan
 from payonce.schemas.evidence import Verdict
 from payonce.schemas.payments import Payment
 from tests.support.rules import (
@@ -38,17 +38,17 @@ LATER = NOW + timedelta(seconds=1)
     ],
 )
 def test_recovery_asks_on_its_schedule_and_then_hands_over(payment, can_ask, expected):
-    check, done = Check(attempt=1, done=0, due_at=NOW, prompted=False), []
+    check, done = Check(attempt=1, done=0, due_at=NOW), []
     while now := check.due_at:
         planned = plan(check, payment, can_ask, SCHEDULE, now)
         if action := planned.escalate or (planned.ask and "ask"):
             done.append(((now - NOW).total_seconds(), action))
-        check = Check(1, planned.done, planned.due_at, prompted=False)
+        check = Check(1, planned.done, planned.due_at)
     assert done == expected
 
 
 def test_a_prompt_adds_a_query_and_leaves_the_schedule_alone():
-    check = Check(attempt=1, done=2, due_at=LATER, prompted=True)
+    check = Check(attempt=1, done=2, due_at=LATER, prompted_at=NOW)
     assert plan(check, UNKNOWN, True, SCHEDULE, NOW) == Plan(ask=True, done=2, due_at=LATER)
     assert plan(check, UNKNOWN, False, SCHEDULE, NOW) == Plan(done=2, due_at=LATER)
 
@@ -65,8 +65,27 @@ def test_a_prompt_adds_a_query_and_leaves_the_schedule_alone():
     ],
 )
 def test_a_prompt_asks_about_whatever_the_provider_has_not_settled(events, asks):
-    check = Check(attempt=0, done=0, due_at=None, prompted=True)
+    check = Check(attempt=0, done=0, due_at=None, prompted_at=NOW)
     assert plan(check, sent("bank", *events), True, SCHEDULE, NOW) == Plan(ask=asks)
+
+
+LONG_AGO = NOW - timedelta(hours=2)
+
+
+@pytest.mark.parametrize(
+    ("payment", "due_at", "prompted_at", "expected"),
+    [
+        (UNKNOWN, NOW - timedelta(minutes=59), None, None),
+        (UNKNOWN, LATER, NOW, None),
+        (UNKNOWN, LONG_AGO, None, Plan(escalate="checks_exhausted")),
+        (UNKNOWN, LONG_AGO, NOW, Plan(escalate="checks_exhausted")),
+        (UNKNOWN, LATER, LONG_AGO, Plan(done=1, due_at=LATER)),
+        (sent("b2c", *ESCALATED), LONG_AGO, None, Plan()),
+        (sent("b2c", *ESCALATED), None, LONG_AGO, Plan()),
+    ],
+)
+def test_a_query_that_goes_unanswered_for_an_hour_is_given_up(payment, due_at, prompted_at, expected):
+    assert give_up(Check(1, 1, due_at, prompted_at), payment, SCHEDULE, NOW) == expected
 
 
 def followed(*events):

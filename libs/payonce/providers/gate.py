@@ -27,6 +27,7 @@ class Gate(Model):
     recovered_at: AwareDatetime = _NEVER  # when the breaker last closed
 
     paused_until: AwareDatetime = _NEVER  # by a throttle or a fault of ours
+    outgoing_paused_until: AwareDatetime = _NEVER  # by a fault that spares collections and queries
     pause_reason: str | None = None
     held_by: str | None = None  # the operator who paused it, until someone resumes it
 
@@ -34,11 +35,15 @@ class Gate(Model):
     def tripped(self) -> bool:
         return self.failures >= FAILURES_TO_TRIP
 
+    @property
+    def pauses_end(self) -> datetime:
+        return max(self.paused_until, self.outgoing_paused_until)
+
     def condition(self, now: datetime) -> str:
         """`held`, `paused`, `tripped` or `ok`."""
         if self.held_by:
             return "held"
-        return "paused" if now < self.paused_until else "tripped" if self.tripped else "ok"
+        return "paused" if now < self.pauses_end else "tripped" if self.tripped else "ok"
 
     def allowance(self, now: datetime, rate: float, *, queries: bool = False) -> int:
         """How many calls may start now. A tripped breaker lets one through at a time, as a probe."""
@@ -73,13 +78,19 @@ class Gate(Model):
         """Trips the breaker too, so that one call, not a backlog, finds out whether the cause is gone."""
         if until <= self.paused_until:
             return self
+        reason = reason if until > self.pauses_end else self.pause_reason
         return self._with(paused_until=until, pause_reason=reason, failures=FAILURES_TO_TRIP, probes=0)
+
+    def pause_outgoing(self, until: datetime, reason: str | None) -> Self:
+        reason = reason if until > self.pauses_end else self.pause_reason
+        return self._with(outgoing_paused_until=max(until, self.outgoing_paused_until), pause_reason=reason)
 
     def hold(self, operator: str) -> Self:
         return self._with(held_by=operator)
 
     def resume(self) -> Self:
-        return self._with(held_by=None, paused_until=_NEVER, pause_reason=None, next_probe_at=_NEVER)
+        over = dict.fromkeys(("paused_until", "outgoing_paused_until", "next_probe_at"), _NEVER)
+        return self._with(held_by=None, pause_reason=None, **over)
 
     def _refilled(self, now: datetime, rate: float) -> Self:
         earned = max(0.0, (now - self.refilled_at).total_seconds()) * rate

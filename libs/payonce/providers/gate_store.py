@@ -43,7 +43,8 @@ def _after(gate: Gate, evidence: Sequence[Evidence], now: datetime) -> Gate:
     gate = gate.after_calls(map(_answered, calls), now)
     for one in news:
         if one.pause_seconds:
-            gate = gate.pause(min(one.at, now) + timedelta(seconds=one.pause_seconds), one.reason)
+            pause = gate.pause_outgoing if one.pause_scope else gate.pause
+            gate = pause(min(one.at, now) + timedelta(seconds=one.pause_seconds), one.reason)
     return gate
 
 

@@ -46,6 +46,7 @@ class Finding(Model):
     amount_minor: Annotated[int, Field(strict=True, ge=0, le=MAX_AMOUNT_MINOR)] | None = None
     # Set when every other call would meet the same answer: a throttle, bad credentials, an empty float.
     pause_seconds: Annotated[float, Field(gt=0, le=3600)] | None = None
+    pause_scope: Literal["outgoing"] | None = None  # set if only payouts and refunds would
 
 
 class _Testimony(Event):

@@ -107,6 +107,9 @@ def _read_query_error(reply: Reply) -> Finding:
         return found(
             Outcome.UNKNOWN, Reason.NOT_FOUND if missing else Reason.IN_PROGRESS, code=code, detail=detail
         )
+    if error.reason in (Reason.BAD_CREDENTIALS, Reason.MISCONFIGURED):
+        # It may be this API's fault alone. As a pause it would come back for ever, and stop every submit.
+        return error.model_copy(update={"outcome": Outcome.UNKNOWN, "pause_seconds": None})
     return unanswered(error)
 
 

@@ -65,7 +65,7 @@ def _read_result(body: Document, kind: Kind, table: Mapping[str, codes.Meaning],
     if label(result.get("ResultType")) == "1":  # more messages follow
         return found(Outcome.UNKNOWN, Reason.IN_PROGRESS, code=code, detail=detail, reference=reference)
     parameters = _parameters(result)
-    return _conclude(
+    finding = _conclude(
         table,
         code,
         detail=detail,
@@ -73,6 +73,8 @@ def _read_result(body: Document, kind: Kind, table: Mapping[str, codes.Meaning],
         receipt=parameters.get("TransactionReceipt") or result.get("TransactionID"),
         amount=parameters.get(amount_key),
     )
+    # A collection needs neither the float nor the initiator, and would expire behind their pause.
+    return finding.model_copy(update={"pause_scope": "outgoing"}) if finding.pause_seconds else finding
 
 
 def _conclude(

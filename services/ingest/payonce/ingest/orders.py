@@ -148,10 +148,10 @@ def refund_request(order: RefundOrder, refund_id: str, original: Payment, offers
             f"Only a succeeded collection can be refunded, and this {original.kind} is {original.status}."
         )
         raise Problem(409, "not_refundable", detail)
-    if original.receipt is None:
+    if original.receipt is None or not original.proven:
         detail = (
-            "The provider needs the collection's receipt, which has not arrived. "
-            "Once the payment shows one, ask again under a new Idempotency-Key."
+            "The provider needs the collection's receipt, and has not yet given it in a callback or "
+            "a statement. Once it has, ask again under a new Idempotency-Key."
         )
         raise Problem(409, "no_receipt", detail)
     request = PaymentRequested(

@@ -122,8 +122,9 @@ class Dispatcher:
             return []
         payments, claims = Payments(change, self._policy), []
         window = self._provider.capabilities.idempotency_window
+        any_kind = room > kept and now >= gate.outgoing_paused_until
         for payment, row in await payments.lock_rows(
-            SQL["lock_to_claim"], provider=self._name, now=now, any_kind=room > kept, limit=limit
+            SQL["lock_to_claim"], provider=self._name, now=now, any_kind=any_kind, limit=limit
         ):
             ruling = (row["cancelled"] and cancel(payment, now)) or claim(
                 payment, holder, self._submitter.freeze, window, now, self._policy

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from payonce.providers.gate_store import lock_gate, observe, read_gate, save_gate
 from payonce.providers.interface import Provider
-from payonce.recovery.rules.checks import Check, Plan, plan
+from payonce.recovery.rules.checks import Check, Plan, give_up, plan
 from payonce.runtime.consumer import Record
 from payonce.runtime.database import (
     Connection,
@@ -63,13 +63,11 @@ class _Job:
     plan: Plan
 
     def carried_out(self) -> dict[str, Any]:
-        return self._move(done=self.plan.done, due_at=self.plan.due_at, prompted=False)
+        return self._move(done=self.plan.done, due_at=self.plan.due_at, served=self.check.prompted_at)
 
     def postponed(self, until: datetime) -> dict[str, Any]:
         """A question that got no answer costs no check."""
-        return self._move(
-            done=self.check.done, due_at=self.check.due_at, prompted=self.check.prompted, not_before=until
-        )
+        return self._move(done=self.check.done, due_at=self.check.due_at, not_before=until)
 
     def _move(self, **columns: Any) -> dict[str, Any]:
         return {"payment_id": self.payment_id, "version": self.version, **columns}
@@ -129,7 +127,7 @@ class Checker:
         return jobs
 
     def _job(self, row: dict[str, Any], now: datetime) -> _Job:
-        check = Check(row["attempt"], row["done"], row["due_at"], row["prompted"])
+        check = Check(row["attempt"], row["done"], row["due_at"], row["prompted_at"])
         payment = Payment.model_validate_json(row["snapshot"]) if row["snapshot"] else None
         planned = (
             plan(check, payment, self._provider.can_ask(payment), self._schedule, now) if payment else Plan()
@@ -160,11 +158,18 @@ class Checker:
         retry_at = now + timedelta(seconds=min(5, self._schedule[0]))
         answered = [answer for answer in answers if answer.outcome not in _UNANSWERED]
         told = {answer.payment_id for answer in answered}
+        finished, postponed = [], []
+        for job in jobs:
+            if job.payment_id in told:
+                finished.append(job)
+            elif job.payment and (last := give_up(job.check, job.payment, self._schedule, now)):
+                finished.append(replace(job, plan=last))
+            else:
+                postponed.append(job.postponed(retry_at))
         async with changing(self._database) as change:
             await observe(change.connection, self._name, answers, now)
             change.emit(Topic.PROVIDER_RESULT, answered)
-            postponed = [job.postponed(retry_at) for job in jobs if job.payment_id not in told]
-            await _finish(change, [job for job in jobs if job.payment_id in told], postponed)
+            await _finish(change, finished, postponed)
 
 
 async def _finish(change: Change, jobs: Sequence[_Job], postponed: Iterable[dict[str, Any]]) -> None:

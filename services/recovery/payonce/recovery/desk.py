@@ -218,11 +218,11 @@ def _as_seen(case: Case | None, version: int | None) -> Case:
 
 def _state(provider: str, gate: Gate) -> ProviderState:
     now = utc_now()
-    paused = now < gate.paused_until
+    paused = now < gate.pauses_end
     return ProviderState(
         provider=provider,
         condition=gate.condition(now),
         held_by=gate.held_by,
-        paused_until=gate.paused_until if paused else None,
+        paused_until=gate.pauses_end if paused else None,
         pause_reason=gate.pause_reason if paused else None,
     )

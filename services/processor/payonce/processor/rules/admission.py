@@ -92,4 +92,5 @@ def _refusal(request: PaymentRequested, surroundings: Surroundings) -> str | Non
         return "not_refundable"
     if surroundings.taken:
         return "already_refunded"
-    return None if original.receipt else "no_receipt"
+    # An operator's mistyped receipt would reverse somebody else's payment.
+    return None if original.receipt and original.proven else "no_receipt"

@@ -6,6 +6,7 @@ from typing import Any
 
 from payonce.processor.rules.lifecycle import retry_if_safe
 from payonce.processor.rules.steps import Move, Policy
+from payonce.providers.findings import Reason
 from payonce.schemas.evidence import Decision, Escalation, Evidence, Outcome, Source, Testimony, Verdict
 from payonce.schemas.money import format_minor
 from payonce.schemas.payments import FINAL, QUIET, Payment, Status, Step
@@ -144,6 +145,8 @@ def _failed(move: Move, evidence: Evidence) -> Payment | Step:
         return move.note()
     if not still_open:
         reference = payment.provider_reference or evidence.provider_reference
+        if evidence.reason == Reason.ALREADY_REVERSED:  # so the money has left, and the books still hold it
+            move = move.disputing(Reason.ALREADY_REVERSED.value)
         return move.to(
             Status.FAILED, evidence.reason or "declined", open_attempts=(), provider_reference=reference
         )
@@ -197,7 +200,8 @@ def _decided(move: Move, decision: Decision, policy: Policy, receipt_taken: bool
         return move.to(Status.READY, None, move.now, tries=0, provider_reference=None, expires_at=expires_at)
     if decision.verdict is Verdict.FAILED:
         already = payment.status in (Status.FAILED, Status.CANCELLED)
-        return move.amend() if already else move.to(Status.FAILED, "decided_by_operator")
+        # Any receipt was the earlier decision's, and may be another payment's.
+        return move.amend() if already else move.to(Status.FAILED, "decided_by_operator", receipt=None)
     if receipt_taken:
         return _disputed(move, "receipt_reused", decision)
     reason = None if payment.proven else "decided_by_operator"

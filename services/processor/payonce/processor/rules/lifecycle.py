@@ -7,9 +7,12 @@ from typing import Any
 
 from payonce.processor.rules.admission import first_working_status
 from payonce.processor.rules.steps import Move, Policy
+from payonce.providers.findings import Reason
 from payonce.schemas.payments import FINAL, Payment, RecoveryNeeded, Status
 
 MOST_TRIES = 5
+# Another prompt keeps a phone busy for about a minute, which the tries must outlast.
+_BUSY_PHONE_BACKOFFS = 8
 
 
 def fund(payment: Payment, refusal: str | None, now: datetime) -> Payment | None:
@@ -89,7 +92,8 @@ def retry_if_safe(move: Move, reason: str | None, policy: Policy, **learned: Any
             return move.to(Status.CANCELLED, "cancelled", **learned)
         if payment.tries >= MOST_TRIES:
             return move.to(Status.ESCALATED, "attempts_exhausted", **learned)
-    return move.to(Status.READY, reason, move.now + _backoff(payment, policy), **learned)
+    wait = _backoff(payment, policy) * (_BUSY_PHONE_BACKOFFS if reason == Reason.PAYER_BUSY else 1)
+    return move.to(Status.READY, reason, move.now + wait, **learned)
 
 
 def recovery_needed(before: Payment, after: Payment, policy: Policy) -> RecoveryNeeded | None:

@@ -63,6 +63,11 @@ REASONS = {
         "An attempt that the provider had turned away was paid after all. It is booked as paid.",
         "Check the statement for a second payment by a later attempt, then confirm the success.",
     ),
+    "already_reversed": Reason(
+        "Already reversed",
+        "The provider had reversed the collection before this refund. The books still hold its money.",
+        "Find the reversal on the statement. If no other refund booked it, decide that this succeeded.",
+    ),
     "failure_after_success": Reason(
         "Failure after success",
         "The provider reported a failure for a payment that had succeeded. The books still show it as paid.",

@@ -5,11 +5,11 @@ create table if not exists checks (
     version      int not null default 0, -- of the payment, when its schedule began
     attempt      int not null default 0,
     done         int not null default 0,
-    due_at       timestamptz,                    -- the next step of the schedule, if it has one
-    prompted     boolean not null default false, -- one extra query is wanted now
+    due_at       timestamptz, -- the next step of the schedule, if it has one
+    prompted_at  timestamptz, -- when an extra query was last asked for, until one has been answered
     leased_until timestamptz not null default '-infinity',
     next_at      timestamptz generated always as (
-        greatest(leased_until, case when prompted then '-infinity'::timestamptz else due_at end)
+        greatest(leased_until, case when prompted_at is not null then '-infinity'::timestamptz else due_at end)
     ) stored
 );
 create index if not exists checks_due on checks (provider, next_at);

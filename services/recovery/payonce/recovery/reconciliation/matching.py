@@ -37,6 +37,7 @@ class Candidate:
 class By(StrEnum):
     RECEIPT = "receipt"
     REFERENCE = "reference"
+    DECISION = "decision"  # only an operator says that the receipt is this payment's
     LIKENESS = "likeness"  # amount, time and masked phone leave one line for one payment
     REPEAT = "repeat"  # like one payment alone, which has another receipt
     RIVALRY = "rivalry"  # like a payment with no receipt, but so are others
@@ -57,7 +58,8 @@ class Match:
 def match(lines: Sequence[Line], payments: Sequence[Candidate]) -> list[Match]:
     """One match for each line, in the lines' order."""
     by_receipt = {payment.receipt: payment for payment in payments if payment.receipt}
-    unnamed = any(line.reference and line.receipt not in by_receipt for line in lines)
+    proven = {payment.receipt for payment in payments if payment.proven}
+    unnamed = any(line.reference and line.receipt not in proven for line in lines)
     by_code = {short_code(payment.payment_id): payment for payment in payments} if unnamed else {}
     matches = [_named(line, by_receipt.get(line.receipt), by_code.get(line.reference)) for line in lines]
     named = {one.payment.payment_id for one in matches if one.payment}
@@ -87,10 +89,15 @@ def match(lines: Sequence[Line], payments: Sequence[Candidate]) -> list[Match]:
 
 
 def _named(line: Line, holder: Candidate | None, referred: Candidate | None) -> Match:
-    for by, payment in ((By.RECEIPT, holder), (By.REFERENCE, referred)):
-        if payment and line.paid_in == (payment.kind == Kind.COLLECTION):
-            return Match(line, by, payment)
-    return Match(line, By.NOTHING)
+    holder, referred = (
+        one if one and line.paid_in == (one.kind == Kind.COLLECTION) else None for one in (holder, referred)
+    )
+    # A receipt that only an operator gave may be another payment's, so it is no proof by itself.
+    if holder and (holder.proven or holder.moving or (not referred and line.could_be_to(holder.account))):
+        return Match(line, By.RECEIPT, holder)
+    if referred:
+        return Match(line, By.REFERENCE, referred)
+    return Match(line, By.DECISION if holder else By.NOTHING, holder)
 
 
 def resembles(line: Line, payment: Candidate) -> bool:

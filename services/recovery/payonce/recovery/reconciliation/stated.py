@@ -97,7 +97,7 @@ async def compare_statements(work: Workspace, statements: Sequence[tuple[Stateme
 async def _candidates(work: Workspace, lines: Sequence[Line]) -> list[Candidate]:
     receipts = json.dumps([line.receipt for line in lines])
     holders = await work.fetch("holders_of_receipts", provider=NAME, receipts=receipts)
-    ids, known = {row["payment_id"] for row in holders}, {row["receipt"] for row in holders}
+    ids, known = {row["payment_id"] for row in holders}, {row["receipt"] for row in holders if row["proven"]}
     others = [line for line in lines if line.receipt not in known]
     # A code cannot be turned back into its id, so each payment's is worked out.
     if references := {line.reference for line in others if line.reference}:
@@ -113,7 +113,7 @@ async def _candidates(work: Workspace, lines: Sequence[Line]) -> list[Candidate]
 
 def _movement(one: Match) -> tuple[object, ...]:
     line, payment_id = one.line, one.payment.payment_id if one.payment else None
-    doubt = _GUESSED if one.payment and not one.proven else None
+    doubt = _GUESSED if one.by in (By.LIKENESS, By.REPEAT) else None
     return NAME, payment_id, line.receipt, line.amount_minor, CURRENCY, line.at, doubt
 
 

@@ -1,10 +1,12 @@
 """What to do next about a quiet payment: wait, ask, or hand it to a person. Never send."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from payonce.schemas.payments import FINAL, QUIET, Payment, Status
+
+_LEAST_PATIENCE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,7 @@ class Check:
     attempt: int
     done: int  # steps of the schedule behind it
     due_at: datetime | None
-    prompted: bool
+    prompted_at: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Plan:
 
 def plan(check: Check, payment: Payment, can_ask: bool, schedule: Sequence[float], now: datetime) -> Plan:
     """The schedule's first wait is over before a check first falls due."""
-    extra = check.prompted and can_ask
+    extra = check.prompted_at is not None and can_ask
     if payment.status not in QUIET:
         # What only a person's word settled, the provider can still contradict.
         return Plan(
@@ -49,3 +51,16 @@ def plan(check: Check, payment: Payment, can_ask: bool, schedule: Sequence[float
     if payment.status is Status.ESCALATED:
         return Plan(ask=extra)
     return Plan(ask=extra, escalate="checks_exhausted" if can_ask else "nothing_to_ask_by")
+
+
+def give_up(check: Check, payment: Payment, schedule: Sequence[float], now: datetime) -> Plan | None:
+    """After a query that got no answer. None: it costs no check, and is asked again.
+
+    One that is never answered must not keep its payment from a person for good.
+    """
+    too_old = now - timedelta(seconds=max(sum(schedule), _LEAST_PATIENCE_SECONDS))
+    due_at = check.due_at if check.due_at and check.due_at <= now else None
+    if (due_at or check.prompted_at or now) >= too_old:
+        return None
+    done = len(schedule) if due_at else check.done
+    return plan(replace(check, done=done, prompted_at=None), payment, True, schedule, now)

@@ -10,10 +10,10 @@ set version = excluded.version, attempt = excluded.attempt, due_at = excluded.du
 where excluded.version > checks.version
 
 -- name: prompt
-insert into checks (payment_id, provider, prompted)
-select payment_id, provider, true from processor.payment_view
+insert into checks (payment_id, provider, prompted_at)
+select payment_id, provider, clock_timestamp() from processor.payment_view
 where payment_id = any(%(ids)s::uuid[]) order by payment_id
-on conflict (payment_id) do update set prompted = true
+on conflict (payment_id) do update set prompted_at = excluded.prompted_at
 
 -- name: escalated_payments
 select payment_id::text from cases where status = 'open' and payment_status = 'escalated' and provider = %(provider)s
@@ -22,7 +22,7 @@ select payment_id::text from cases where status = 'open' and payment_status = 'e
 select true from checks where provider = %(provider)s and next_at <= %(now)s limit 1
 
 -- name: lock_due
-select payment_id::text, version, attempt, done, due_at, prompted,
+select payment_id::text, version, attempt, done, due_at, prompted_at,
        (select snapshot::text from processor.payment_view as payment
         where payment.payment_id = checks.payment_id) as snapshot
 from checks where provider = %(provider)s and next_at <= %(now)s
@@ -30,18 +30,18 @@ order by next_at limit %(limit)s
 for update skip locked
 
 -- name: lease
-update checks set leased_until = %(until)s, prompted = false where payment_id = any(%(ids)s::uuid[])
+update checks set leased_until = %(until)s where payment_id = any(%(ids)s::uuid[])
 
 -- name: move
--- A schedule that was started again meanwhile is kept.
+-- A schedule that was started again meanwhile is kept, and so is a newer prompt.
 update checks set
     leased_until = coalesce(move.not_before, '-infinity'),
-    prompted = checks.prompted or move.prompted,
+    prompted_at = nullif(checks.prompted_at, move.served),
     done = case when checks.version = move.version then move.done else checks.done end,
     due_at = case when checks.version = move.version then move.due_at else checks.due_at end
 from jsonb_to_recordset(%(moves)s::jsonb)
-    as move (payment_id uuid, version int, done int, due_at timestamptz, prompted boolean, not_before timestamptz)
+    as move (payment_id uuid, version int, done int, due_at timestamptz, served timestamptz, not_before timestamptz)
 where checks.payment_id = move.payment_id
 
 -- name: forget_finished
-delete from checks where payment_id = any(%(ids)s::uuid[]) and due_at is null and not prompted
+delete from checks where payment_id = any(%(ids)s::uuid[]) and due_at is null and prompted_at is null

@@ -73,17 +73,18 @@ insert into pg_temp.differences
 select 'booked_not_moved', payment_id, absent.amount_minor, absent.currency, absent.receipt,
        'The payment succeeded, and the statement for its period lacks it.'
 from absent join processor.payment_view using (payment_id)
-where (jsonb_path_query_first(history, '$[*] ? (@.event == "claimed").at') #>> '{}')::timestamptz >= %(start)s
-  and (jsonb_path_query_first(history, '$[*] ? (@.status == "succeeded").at') #>> '{}')::timestamptz <= %(end)s
+where (jsonb_path_query_first(history::jsonb, '$[*] ? (@.event == "claimed").at') #>> '{}')::timestamptz >= %(start)s
+  and (jsonb_path_query_first(history::jsonb, '$[*] ? (@.status == "succeeded").at') #>> '{}')::timestamptz <= %(end)s
 
 -- name: ids_of_provider
 select payment_id::text from pg_temp.payments where provider = %(provider)s
 
 -- name: holders_of_receipts
-select payment_id::text, receipt
+select payment_id::text, held.receipt, (live.snapshot ->> 'proven')::boolean as proven
 from (select payment_id, receipt from pg_temp.payments where provider = %(provider)s
       union select payment_id, receipt from pg_temp.unjudged_successes) held
-where receipt in (select json_array_elements_text(%(receipts)s::json))
+left join processor.payment_view live using (payment_id)
+where held.receipt in (select json_array_elements_text(%(receipts)s::json))
 
 -- name: candidates
 -- The payments that a statement's lines name or resemble, and those with a case that it may speak to.
