@@ -41,6 +41,8 @@ def test_a_phone_is_the_same_however_it_was_saved(tmp_path, phone):
         ("0712345678,KES,500,a1", "reference", "row 2"),
         ('0712345678,KES,500,"two\nlines"', "reference", "one line"),
         ("0712345678,KES,500,,other", "treasuryAccountId", "--wallet"),
+        ("0712345678,KES,500,,,08/09/2026", "settlementDate", "2026-08-09 or 2026-09-08"),
+        ("0712345678,KES,500,,,soon", "settlementDate", "not a date"),
         ("0712345678,KES,500,,,2026-09-30", "settlementDate", "--date 2026-09-30"),
     ],
 )
@@ -49,6 +51,17 @@ def test_a_bad_row_is_named_with_its_column_and_cause(tmp_path, cells, column, c
     _, [fault] = read(tmp_path / "a.csv", text)
     assert (fault.row, fault.column) == (3, column)
     assert cause in fault.detail
+
+
+@pytest.mark.parametrize(
+    "day", ["2026-09-08T00:00:00", "2026/09/08", "08.09.2026", "9/8/2026", "8-Sep-2026", "September 8, 2026"]
+)
+def test_a_date_agrees_with_the_option_however_it_is_spelt(tmp_path, day):
+    (path := tmp_path / "a.csv").write_text(
+        f"Phone;Currency;Amount;SettlementDate\n0712345678;KES;1500;{day}"
+    )
+    terms = Terms(all_capabilities(), "main", date(2026, 9, 8), date(2026, 8, 31))
+    assert read_payouts(load(path), terms) == ([WAGE], [])
 
 
 def test_a_bank_account_stored_as_a_number_is_refused_since_it_may_have_lost_zeros(tmp_path):

@@ -2,7 +2,9 @@
 
 import json
 import re
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -42,6 +44,16 @@ _COLUMN_OF = {
     "kind": "currency",
 }
 _ANY_ID = "00000000-0000-0000-0000-000000000000"  # ids come later, and no check depends on them
+_DATE_SPELLINGS = (
+    "%Y %m %d",
+    "%Y%m%d",
+    "%d %m %Y",
+    "%m %d %Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+)
 _SCIENTIFIC = re.compile(r"([0-9])[.,]([0-9]+)E\+([0-9]{1,2})", re.IGNORECASE)
 
 
@@ -153,12 +165,22 @@ def _check_agreement(row: Row, terms: Terms) -> None:
     if (wallet := row.text("treasuryAccountId")) and wallet != terms.wallet_id:
         raise _BadCell("treasuryAccountId", f"the file says {wallet[:64]}, and --wallet {terms.wallet_id}.")
     if written := row.text("settlementDate"):
-        try:
-            day = date.fromisoformat(written[:10])
-        except ValueError:
-            raise _BadCell("settlementDate", "write the date as YYYY-MM-DD.") from None
-        if max(day, terms.today) != max(terms.settlement_date or terms.today, terms.today):
-            raise _BadCell("settlementDate", f"the file says {day}. Pass --date {day}, or remove it.")
+        _check_date(written, terms)
+
+
+def _check_date(written: str, terms: Terms) -> None:
+    """`--date` says which reading of 03/04/2027 is meant. Without it, they must all be past."""
+    text = " ".join(re.split(r"[ ,./-]+", re.sub(r"[ T]\d?\d:\d\d.*", "", written)))
+    days = set()
+    for spelling in _DATE_SPELLINGS:
+        with suppress(ValueError):
+            days.add(date(*time.strptime(text, spelling)[:3]))
+    if not days:
+        raise _BadCell("settlementDate", f"{written[:40]!r} is not a date. Write it as YYYY-MM-DD.")
+    asked = terms.settlement_date or terms.today
+    if terms.settlement_date not in days and max(*days, asked) > terms.today:
+        said = " or ".join(map(str, sorted(days)))
+        raise _BadCell("settlementDate", f"the file says {said}. Pass --date {said}, or remove it.")
 
 
 def _text(row: Row, column: str) -> str:
