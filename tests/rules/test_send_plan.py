@@ -114,7 +114,9 @@ def test_a_row_that_may_have_stood_in_for_a_failed_one_is_not_paid_again_beside_
     other = replace(ANN, row=3, amount_minor=2000, reference=reference)
     payments = after(first, status="failed")
     payments = admit(payments, plan(BATCH, [other], payments))
-    assert not any(step.sends and not step.doubt for step in plan(BATCH, [first, other], payments))
+    corrected = replace(first, amount_minor=2000)
+    for rows in ([first, other], [first, replace(other, amount_minor=2500)], [corrected]):
+        assert not any(step.sends and not step.doubt for step in plan(BATCH, rows, payments))
 
 
 def test_a_reference_is_known_whatever_id_it_was_paid_under():

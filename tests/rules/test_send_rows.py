@@ -42,7 +42,7 @@ def test_a_phone_is_the_same_however_it_was_saved(tmp_path, phone):
         ('0712345678,KES,500,"two\nlines"', "reference", "one line"),
         ("0712345678,KES,500,,other", "treasuryAccountId", "--wallet"),
         ("0712345678,KES,500,,,08/09/2026", "settlementDate", "2026-08-09 or 2026-09-08"),
-        ("0712345678,KES,500,,,soon", "settlementDate", "not a date"),
+        ("0712345678,KES,500,,,150127", "settlementDate", "not a date"),
         ("0712345678,KES,500,,,2026-09-30", "settlementDate", "--date 2026-09-30"),
     ],
 )

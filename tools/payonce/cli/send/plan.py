@@ -145,7 +145,7 @@ def plan(
     rest = planner.match(rest, lambda one: folded(one.name) or None, edited=True)
     stand_ins = planner.stand_ins()
     for payout in rest:
-        paid = stand_ins.get(payout.money)
+        paid = stand_ins.get(payout.payee)
         planner.add_new(payout, _changes(payout, paid) if paid else None)
     return _doubt_twins([planner.steps[payout.row] for payout in payouts])
 
@@ -207,7 +207,7 @@ class _Planner:
             tries = queue[0]
             references = {folded(payout.reference), folded(tries.current.reference)}
             renamed = len(references) == 2 and "" not in references  # it may be another invoice
-            if tries.unpaid and renamed and edited:
+            if tries.unpaid and renamed and edited and payout.payee != tries.current.payee:
                 rest.append(payout)
             elif tries.unpaid or not (edited or renamed):
                 self._continue(payout, tries)
@@ -216,10 +216,10 @@ class _Planner:
                 self.add_new(payout, _changes(payout, tries.current))
         return rest
 
-    def stand_ins(self) -> dict[tuple[Payee, int], Payment]:
+    def stand_ins(self) -> dict[Payee, Payment]:
         """Corrections whose failed row is still in the file. They may have been rows of their own."""
         return {
-            tries.current.money: tries.current
+            tries.current.payee: tries.current
             for tries in self._tries
             if tries.owner and not tries.unpaid and tries.owner.money != tries.current.money
         }

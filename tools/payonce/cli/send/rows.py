@@ -46,7 +46,6 @@ _COLUMN_OF = {
 _ANY_ID = "00000000-0000-0000-0000-000000000000"  # ids come later, and no check depends on them
 _DATE_SPELLINGS = (
     "%Y %m %d",
-    "%Y%m%d",
     "%d %m %Y",
     "%m %d %Y",
     "%d %b %Y",
@@ -171,6 +170,7 @@ def _check_agreement(row: Row, terms: Terms) -> None:
 def _check_date(written: str, terms: Terms) -> None:
     """`--date` says which reading of 03/04/2027 is meant. Without it, they must all be past."""
     text = " ".join(re.split(r"[ ,./-]+", re.sub(r"[ T]\d?\d:\d\d.*", "", written)))
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", text)
     days = set()
     for spelling in _DATE_SPELLINGS:
         with suppress(ValueError):
