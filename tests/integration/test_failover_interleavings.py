@@ -25,6 +25,7 @@ from payonce.schemas.payments import Payment
 from payonce.schemas.requests import BatchCancelRequested, PaymentCancelRequested
 from tests.support.api import new_id, payonce
 from tests.support.in_process import Stop, processor, published, query, request_collection, statuses
+from tests.support.rules import ESCALATED, PAID, after, sent
 from tests.support.simulated import simulated
 from tests.support.topics import produce, read_topic
 from tests.support.waiting import eventually_async
@@ -384,3 +385,16 @@ async def test_a_database_from_an_abandoned_timeline_stops(settings):
     with pytest.raises(Fatal, match=f"Version 2 of payment {payment_id}"):
         async with processor(settings) as process:
             await eventually_async(lambda: process.readiness["caught up"] or process.stopping.is_set())
+
+
+async def test_a_catch_up_takes_a_receipt_that_changed_hands_in_either_order(settings):
+    mistaken = sent("push", *ESCALATED, ("decide succeeded", {"receipt": "RCPT1"}))
+    owner, rival = sent("push", PAID), sent("push", PAID)
+    async with Database(settings.database_url.get_secret_value(), "processor") as database:
+        async with database.transaction() as connection:
+            await apply(connection, [owner, mistaken])
+            await apply(connection, [after(mistaken, "decide failed")])
+        with pytest.raises(Outage, match="receipts"):
+            async with database.transaction() as connection:
+                await apply(connection, [rival])
+    assert statuses(settings) == {owner.payment_id: "succeeded", mistaken.payment_id: "failed"}

@@ -112,7 +112,7 @@ def test_a_dispute_keeps_what_the_evidence_claimed():
 def test_an_operators_mistyped_receipt_does_not_keep_a_success_off_the_books(reversal, dispute):
     payment = sent("push", *ESCALATED, TYPO, *reversal, PAID)
     assert (payment.status, payment.step.dispute) == ("succeeded", dispute)
-    assert payment.verdicts == ("succeeded",)
+    assert (payment.verdicts, payment.receipt) == (("succeeded",), "RCPT1")
     assert isinstance(ruling_on(payment, PAID), Step)
 
 
@@ -136,3 +136,9 @@ def test_the_tries_outlast_another_prompt_on_the_same_phone():
     busy = ("reply refused", {"reason": "payer_busy"})
     waits = [sent("push", busy, *["claim", busy] * earlier).due_at - NOW for earlier in range(4)]
     assert 60 <= sum(wait.total_seconds() for wait in waits) < POLICY.collection_expiry.total_seconds()
+
+
+@pytest.mark.parametrize("events", [[TYPO, "query succeeded"], ["decide failed", "query succeeded", TYPO]])
+def test_a_query_does_not_prove_an_operators_receipt(events):
+    payment = sent("push", *ESCALATED, *events)
+    assert (payment.proven, payment.receipt) == (True, None)

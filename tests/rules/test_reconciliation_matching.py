@@ -33,7 +33,8 @@ CODE = short_code(derive_id(1))
     [
         ([line(amount_minor=1)], [payment(receipt="R1")], [By.RECEIPT]),
         ([line(phone=None)], [payment(receipt="R1", proven=True)], [By.RECEIPT]),
-        ([line(phone=("71", "123"))], [payment(receipt="R1")], [By.DECISION]),
+        ([line(phone=None)], [payment(receipt="R1")], [By.DECISION]),
+        ([line(phone=("71", "123"))], [payment(receipt="R1")], [By.NOTHING]),
         (
             [line(paid_in=True, reference=CODE)],
             [payment(kind="collection"), payment(2, kind="collection", receipt="R1")],

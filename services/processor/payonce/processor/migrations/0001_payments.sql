@@ -18,6 +18,7 @@ create table if not exists payments (
     reason             text,
     provider_reference text,
     receipt            text,
+    proven             boolean not null,
     claim_at           timestamptz, -- when a ready payment may be claimed
     wake_at            timestamptz, -- when its timer fires
 
@@ -36,8 +37,11 @@ create index if not exists payments_unresolved on payments (status, created_at)
     where status not in ('succeeded', 'failed', 'cancelled');
 create index if not exists payments_quiet on payments (provider_reference)
     where status in ('pending', 'unknown', 'escalated') or reason = 'decided_by_operator';
--- A receipt is credited once, whichever way it arrives.
-create unique index if not exists payments_by_receipt on payments (receipt, provider) where receipt is not null;
+-- A receipt is credited once, whichever way it arrives. One that an operator gave is left to the rules: it can
+-- pass to another payment, and a catch-up may meet the two in either order.
+create unique index if not exists payments_by_receipt
+    on payments (receipt, provider, (case when not proven then payment_id end)) nulls not distinct
+    where receipt is not null;
 create index if not exists payments_by_age on payments (merchant_id, created_at, payment_id);
 create index if not exists payments_unpaid on payments (merchant_id, created_at, payment_id)
     where status in ('failed', 'cancelled');
@@ -70,7 +74,7 @@ create index if not exists conflicts_by_batch on conflicts (batch_id) where batc
 -- What the other services may read.
 create or replace view payment_view as
 select payment_id, merchant_id, wallet_id, batch_id, kind, currency, amount_minor, account, reference, refund_of,
-       provider, created_at, version, status, provider_reference, receipt, snapshot,
+       provider, created_at, version, status, provider_reference, receipt, proven, snapshot,
        array_to_json(history) as history
 from payments where require_open();
 

@@ -98,7 +98,9 @@ def _disputed(move: Move, dispute: str, about: Evidence | Decision) -> Payment |
         move = replace(move, told=move.told | {"detail": _claims(payment, about)})
     if dispute == "second_receipt" and not payment.proven:
         # The first receipt is only an operator's word, which must not keep a success off the books.
-        return move.to(Status.SUCCEEDED, disputes=disputes, proven=True)
+        detail = f"An operator had given {payment.receipt}. {move.told['detail']}"[:1000]
+        move = replace(move, told=move.told | {"detail": detail})
+        return move.to(Status.SUCCEEDED, disputes=disputes, proven=True, receipt=about.receipt)
     if payment.status in FINAL:
         return move.amend(disputes=disputes)
     return move.to(Status.ESCALATED, dispute, disputes=disputes)
@@ -116,7 +118,8 @@ def _succeeded(move: Move, evidence: Evidence) -> Payment | Step:
     payment = move.payment
     proof: dict[str, Any] = {
         "proven": True,
-        "receipt": payment.receipt or evidence.receipt,
+        # A proven payment has the provider's receipt or none, never an operator's.
+        "receipt": (payment.proven and payment.receipt) or evidence.receipt,
         "provider_reference": payment.provider_reference or evidence.provider_reference,
     }
     if payment.status is Status.SUCCEEDED:
@@ -204,8 +207,9 @@ def _decided(move: Move, decision: Decision, policy: Policy, receipt_taken: bool
         return move.amend() if already else move.to(Status.FAILED, "decided_by_operator", receipt=None)
     if receipt_taken:
         return _disputed(move, "receipt_reused", decision)
-    reason = None if payment.proven else "decided_by_operator"
-    return move.to(Status.SUCCEEDED, reason, receipt=payment.receipt or decision.receipt)
+    if payment.proven:
+        return move.to(Status.SUCCEEDED)
+    return move.to(Status.SUCCEEDED, "decided_by_operator", receipt=decision.receipt or payment.receipt)
 
 
 def _learn(move: Move, facts: dict[str, Any]) -> Payment | Step:

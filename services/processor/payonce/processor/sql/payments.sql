@@ -26,11 +26,12 @@ limit 1
 -- Both parameters have a line for each payment, and tabs part its steps. Compact JSON holds neither raw.
 insert into payments as stored (
     payment_id, merchant_id, wallet_id, batch_id, kind, currency, amount_minor, account, reference, refund_of,
-    provider, created_at, version, status, reason, provider_reference, receipt, claim_at, wake_at, snapshot, history
+    provider, created_at, version, status, reason, provider_reference, receipt, proven,
+    claim_at, wake_at, snapshot, history
 )
 select "paymentId", "merchantId", "walletId", "batchId", kind, currency, "amountMinor",
        counterparty ->> 'account', reference, "refundOf", provider, "createdAt", version, status, reason,
-       "providerReference", receipt,
+       "providerReference", receipt, proven,
        case when status = 'ready' then "dueAt" end,
        case when status = 'ready' then "expiresAt" else "dueAt" end,
        snapshot, string_to_array(steps, E'\t')::json[]
@@ -39,11 +40,11 @@ from (select string_to_table(%(snapshots)s, E'\n')::json, string_to_table(%(step
          "paymentId" uuid, "merchantId" text, "walletId" text, "batchId" uuid, kind text, currency text,
          "amountMinor" bigint, counterparty json, reference text, "refundOf" uuid, provider text,
          "createdAt" timestamptz, version int, status text, reason text, "providerReference" text, receipt text,
-         "dueAt" timestamptz, "expiresAt" timestamptz
+         proven boolean, "dueAt" timestamptz, "expiresAt" timestamptz
      )
 on conflict (payment_id) do update set
     version = excluded.version, status = excluded.status, reason = excluded.reason,
-    provider_reference = excluded.provider_reference, receipt = excluded.receipt,
+    provider_reference = excluded.provider_reference, receipt = excluded.receipt, proven = excluded.proven,
     claim_at = excluded.claim_at, wake_at = excluded.wake_at,
     snapshot = excluded.snapshot, history = stored.history || excluded.history
 where excluded.history[1] ->> 'event' <> 'requested'

@@ -97,7 +97,10 @@ def _named(line: Line, holder: Candidate | None, referred: Candidate | None) -> 
         return Match(line, By.RECEIPT, holder)
     if referred:
         return Match(line, By.REFERENCE, referred)
-    return Match(line, By.DECISION if holder else By.NOTHING, holder)
+    # Anyone may pay for an order, but money that went to another phone is not this payment's.
+    if holder and (line.paid_in or not line.phone):
+        return Match(line, By.DECISION, holder)
+    return Match(line, By.NOTHING)
 
 
 def resembles(line: Line, payment: Candidate) -> bool:

@@ -80,7 +80,7 @@ where (jsonb_path_query_first(history::jsonb, '$[*] ? (@.event == "claimed").at'
 select payment_id::text from pg_temp.payments where provider = %(provider)s
 
 -- name: holders_of_receipts
-select payment_id::text, held.receipt, (live.snapshot ->> 'proven')::boolean as proven
+select payment_id::text, held.receipt, live.proven
 from (select payment_id, receipt from pg_temp.payments where provider = %(provider)s
       union select payment_id, receipt from pg_temp.unjudged_successes) held
 left join processor.payment_view live using (payment_id)
@@ -101,7 +101,7 @@ with wanted as (
 select p.payment_id::text, p.merchant_id, p.wallet_id, p.kind, p.amount_minor, p.account, p.version, p.status,
        coalesce(p.receipt, (select min(receipt) from pg_temp.unjudged_successes u
                             where p.receipt is null and u.payment_id = p.payment_id)) as receipt,
-       (live.snapshot ->> 'proven')::boolean as proven,
+       live.proven,
        p.payment_id in (select payment_id from pg_temp.moving) as moving,
        (claims ->> 0)::timestamptz as first_sent_at, (claims ->> -1)::timestamptz as last_sent_at,
        jsonb_path_query_array(live.history::jsonb, '$[*] ? (@.event == "statement").evidenceId') as heard
