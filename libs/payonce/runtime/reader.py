@@ -10,7 +10,7 @@ from payonce.runtime.errors import Fatal
 from payonce.runtime.kafka import STUCK_AFTER_SECONDS, ClientThread, Positions, client_config
 from payonce.runtime.settings import KafkaSettings
 
-BATCH_SIZE = 1000
+BATCH_SIZE = 500  # more is no faster, and a prompt waits behind each batch
 
 
 @dataclass(frozen=True)
