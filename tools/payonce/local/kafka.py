@@ -142,6 +142,8 @@ class Kafka(Store):
             # A killed node can register again only when its old session has run out.
             "broker.session.timeout.ms": 6000,
             "broker.heartbeat.interval.ms": 1000,
+            # Each idle tick is a synced write, and at two a second they keep an idle broker busy.
+            "metadata.max.idle.interval.ms": 10_000,
             "num.network.threads": 2,
             "num.io.threads": 4,
             "log.cleaner.dedupe.buffer.size": 8 * 2**20,
