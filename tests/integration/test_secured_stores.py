@@ -136,6 +136,7 @@ def test_every_path_works_with_only_the_shipped_rights(broker, secured):
     assert "payonce_provider_outage{" in httpx.get(f"{secured.url('monitor')}/metrics", trust_env=False).text
     for name in PROCESSES:
         assert "authoriz" not in secured.log(name).lower(), name
+        assert "may not read it" not in secured.log(name), name
 
 
 @pytest.mark.parametrize(
