@@ -99,9 +99,13 @@ class Producer:
                 raise KafkaException(failures[0])
             if self._transactional:
                 client.commit_transaction()
-        except KafkaException:
-            # One remedy for every error: the next client's init_transactions finishes or aborts this one's.
-            self._discard()
+        except KafkaException as error:
+            try:
+                if error.args[0].code() == KafkaError._FATAL:
+                    _flush(client)  # raises the cause, which `produce` leaves out
+            finally:
+                # One remedy for every error: the next client's init_transactions ends this one's transaction.
+                self._discard()
             raise
         return reached
 
