@@ -150,7 +150,8 @@ def _order(step: Step) -> dict[str, object]:
         "beneficiaryAccount": payout.account,
         "routingNumber": payout.routing_number,
         "currency": payout.currency,
-        "amount": from_minor(payout.amount_minor, payout.currency),
+        # As text, since pydantic's writer swallows a Ctrl-C that comes while it spells a Decimal.
+        "amount": str(from_minor(payout.amount_minor, payout.currency)),
         "description": payout.description,
         "reference": payout.reference,
     }
