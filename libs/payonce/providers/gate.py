@@ -78,19 +78,27 @@ class Gate(Model):
         """Trips the breaker too, so that one call, not a backlog, finds out whether the cause is gone."""
         if until <= self.paused_until:
             return self
-        reason = reason if until > self.pauses_end else self.pause_reason
-        return self._with(paused_until=until, pause_reason=reason, failures=FAILURES_TO_TRIP, probes=0)
+        return self._explained(until, reason)._with(paused_until=until, failures=FAILURES_TO_TRIP, probes=0)
 
     def pause_outgoing(self, until: datetime, reason: str | None) -> Self:
-        reason = reason if until > self.pauses_end else self.pause_reason
-        return self._with(outgoing_paused_until=max(until, self.outgoing_paused_until), pause_reason=reason)
+        latest = max(until, self.outgoing_paused_until)
+        return self._explained(until, reason)._with(outgoing_paused_until=latest)
 
     def hold(self, operator: str) -> Self:
         return self._with(held_by=operator)
 
     def resume(self) -> Self:
-        over = dict.fromkeys(("paused_until", "outgoing_paused_until", "next_probe_at"), _NEVER)
-        return self._with(held_by=None, pause_reason=None, **over)
+        return self._with(
+            held_by=None,
+            paused_until=_NEVER,
+            outgoing_paused_until=_NEVER,
+            pause_reason=None,
+            next_probe_at=_NEVER,
+        )
+
+    def _explained(self, until: datetime, reason: str | None) -> Self:
+        """Of two pauses, the one that ends later gives the reason."""
+        return self._with(pause_reason=reason) if until > self.pauses_end else self
 
     def _refilled(self, now: datetime, rate: float) -> Self:
         earned = max(0.0, (now - self.refilled_at).total_seconds()) * rate
