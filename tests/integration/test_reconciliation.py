@@ -17,7 +17,9 @@ from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Simulator
 from payonce.recovery.reconciliation import Applying, read_statement, reconcile
+from payonce.runtime.database import to_json
 from payonce.schemas.base import utc_now
+from tests.support.adapters import requested
 from tests.support.api import demo_merchant, new_id, payonce, payout, recovery_client
 from tests.support.orders import collect, collection
 from tests.support.topics import produce, read_topic
@@ -165,6 +167,21 @@ def test_edits_behind_the_triggers_are_found_in_their_range(stack, merchant, sup
     assert recent.payments < whole.payments
     # A wallet's balance belongs to no range.
     assert earlier.counts == {"wrong_balance": 1}
+
+
+def test_a_request_in_the_millisecond_that_starts_a_range_is_in_it(stack, merchant, superuser):
+    second = utc_now().replace(microsecond=0)
+    request = requested(merchant_id=merchant.id, wallet_id=merchant.wallet_id)
+    value, stamp = to_json(request).encode(), int(second.timestamp()) * 1000
+    produce(stack.settings, "payment-requested", value, key=request.payment_id, timestamp=stamp)
+    merchant.wait_for(request.payment_id, "succeeded")
+    edge = second + timedelta(microseconds=900)
+
+    with tampered(superuser, "processor.payments", request.payment_id, "delete from {table} {whose}"):
+        later, earlier = run(stack, since=edge), run(stack, until=edge)
+
+    assert "request_lost" in kinds(later, request.payment_id)
+    assert "request_lost" not in kinds(earlier, request.payment_id)
 
 
 def test_a_journal_that_the_ledger_never_wrote_is_found(stack, merchant, superuser):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 
-def produce(settings, topic, *values, key=None):
+def produce(settings, topic, *values, key=None, timestamp=0):
     """Bytes go as they are. Anything else goes as JSON, keyed by its `paymentId` unless `key` is given."""
     producer = Producer(settings.kafka.client_config() | {"partitioner": "murmur2_random"})
     errors = []
@@ -15,6 +15,7 @@ def produce(settings, topic, *values, key=None):
             settings.kafka.prefix + topic,
             value if isinstance(value, bytes) else json.dumps(value),
             key or (value.get("paymentId") if isinstance(value, dict) else None),
+            timestamp=timestamp,  # 0 means now
             on_delivery=lambda error, _: error and errors.append(error),
         )
     assert producer.flush(60) == 0

@@ -9,7 +9,7 @@ from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPar
 from confluent_kafka.admin import AdminClient, ClusterMetadata, NewTopic, OffsetSpec
 
 from payonce.runtime.errors import Fatal, Outage
-from payonce.runtime.kafka import TIMEOUT_SECONDS, Positions, client_config
+from payonce.runtime.kafka import TIMEOUT_SECONDS, Positions, client_config, kafka_time
 from payonce.runtime.settings import KafkaSettings
 from payonce.schemas.topics import Topic
 
@@ -83,7 +83,7 @@ class Admin:
     def positions_at(self, topic: str, moment: datetime) -> Positions:
         """Each partition's first record at or after `moment`, or else its end."""
         ends = self.ends(topic)
-        found = self._offsets(topic, OffsetSpec.for_timestamp(max(0, int(moment.timestamp() * 1000))))
+        found = self._offsets(topic, OffsetSpec.for_timestamp(max(0, kafka_time(moment))))
         return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
 
     def _offsets(self, topic: str, which: OffsetSpec) -> Positions:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from typing import Any, ParamSpec, TypeVar
 
 from confluent_kafka import KafkaException
@@ -20,6 +21,11 @@ STUCK_AFTER_SECONDS = 20
 
 # The next offset to read, by partition.
 Positions = dict[int, int]
+
+
+def kafka_time(moment: datetime) -> int:
+    """The timestamp of a record written at `moment`. Kafka drops what is finer than a millisecond."""
+    return (moment - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1)
 
 
 def client_config(kafka: KafkaSettings, required: dict[str, Any], **tuning: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from payonce.recovery.reconciliation.workspace import CLOCK_SKEW, Workspace
 from payonce.recovery.replaying import replay_all
 from payonce.runtime.admin import Admin, ask
 from payonce.runtime.errors import Fatal
-from payonce.runtime.kafka import Positions
+from payonce.runtime.kafka import Positions, kafka_time
 from payonce.runtime.settings import KafkaSettings
 from payonce.schemas.base import Label, Model, Version
 from payonce.schemas.dead_letters import DeadLetter
@@ -83,8 +83,8 @@ class Replay:
     def __post_init__(self) -> None:
         self._admin = Admin(self.kafka)
         since, until = self.work.since, self.work.until
-        self._from_ms = since.timestamp() * 1000 if since else -float("inf")
-        self._to_ms = until.timestamp() * 1000 if until else float("inf")
+        self._from_ms = kafka_time(since) if since else -float("inf")
+        self._to_ms = kafka_time(until) if until else float("inf")
 
     async def load_history(self) -> None:
         """Reads to each topic's present end, since a payment in the range may have changed after it."""
