@@ -80,7 +80,7 @@ def container_stores():
     from testcontainers.community.postgres import PostgresContainer
 
     kafka = (
-        KafkaContainer("confluentinc/cp-kafka:8.3.2")
+        KafkaContainer("confluentinc/cp-kafka:8.2.1")  # Kafka 4.2: see docs/deployment.md on 4.3
         .with_kraft()
         .with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
         .with_env("KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS", "1000")
