@@ -2,6 +2,8 @@
 
 from collections import Counter
 from dataclasses import asdict, replace
+from itertools import combinations, product
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -109,14 +111,20 @@ def test_a_correction_that_points_at_someone_already_paid_is_doubted():
     assert step.doubt
 
 
-@pytest.mark.parametrize(("first", "reference"), [(ANN, None), (ANN_1, "A2")])
-def test_a_row_that_may_have_stood_in_for_a_failed_one_is_not_paid_again_beside_it(first, reference):
-    other = replace(ANN, row=3, amount_minor=2000, reference=reference)
-    payments = after(first, status="failed")
+def test_a_row_that_may_have_stood_in_for_a_failed_one_is_not_paid_again_beside_it():
+    other = replace(ANN, row=3, amount_minor=2000)
+    payments = after(ANN, status="failed")
     payments = admit(payments, plan(BATCH, [other], payments))
-    corrected = replace(first, amount_minor=2000)
-    for rows in ([first, other], [first, replace(other, amount_minor=2500)], [corrected]):
-        assert not any(step.sends and not step.doubt for step in plan(BATCH, rows, payments))
+    for edit in ({}, {"amount_minor": 2500}, {"account": NEW_PHONE}):
+        steps = plan(BATCH, [ANN, replace(other, **edit)], payments)
+        assert not any(step.sends and not step.doubt for step in steps)
+
+
+@pytest.mark.parametrize("edit", [{}, {"amount_minor": 2000}, {"account": NEW_PHONE}])
+def test_a_failed_row_under_another_reference_is_doubted_and_if_agreed_is_a_payment_of_its_own(edit):
+    [step] = plan(BATCH, [replace(ANN, reference="A2", **edit)], payments := after(ANN_1, status="failed"))
+    assert "If this row corrects that one, keep its reference" in step.doubt
+    assert plan(BATCH, [ANN_1], admit(payments, [step]))[0].action is Action.LEFT_UNPAID
 
 
 def test_a_reference_is_known_whatever_id_it_was_paid_under():
@@ -160,3 +168,36 @@ def test_reruns_pay_each_row_once_whatever_is_resorted_interrupted_unseen_or_fai
         assert paid() <= owed
     taken = admit(taken, plan(BATCH, rows, taken, retry_failed=True))
     assert paid() == owed
+
+
+def test_no_run_of_edits_pays_again_or_calls_an_unpaid_reference_paid_without_a_doubt():
+    """Every file pays one person, in one or two rows drawn from twelve, so most are edits of an earlier one."""
+    rows = [
+        replace(ANN, account=account, amount_minor=amount, reference=reference)
+        for account, amount, reference in product("12", (10, 20), (None, "A", "B"))
+    ]
+    files = [[row] for row in rows] + [
+        [one, replace(other, row=3)]
+        for one, other in combinations(rows, 2)
+        if not one.key or one.key != other.key
+    ]
+    random, sent = Random(1), Counter()
+    for _ in range(1500):
+        payments = {}
+        for _ in range(5):
+            steps = plan(BATCH, random.choice(files), payments, retry_failed=True)
+            if any(step.doubt for step in steps):
+                continue
+            paid = [one for one in payments.values() if one.status == "succeeded"]
+            accounted_for = Counter(step.payout.money for step in steps if not step.sends)
+            for step in steps:
+                reference = step.payout.reference
+                if reference and step.sends:
+                    assert reference not in {one.reference for one in paid}
+                if reference and step.action is Action.ALREADY_SENT:
+                    assert payments[step.payment_id].reference in (None, reference)
+                if step.action is Action.NEW:
+                    assert Counter(one.money for one in paid) <= accounted_for
+                sent[step.action] += 1
+                payments = admit(payments, [step], random.choice(["succeeded", "failed"]))
+    assert min(sent[action] for action in set(Action) - {Action.LEFT_UNPAID}) > 100

@@ -8,7 +8,7 @@ takes each id once.
 import unicodedata
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import count
 
@@ -130,6 +130,19 @@ class _Tries:
         return self.current.status in UNPAID
 
 
+# What a row may still share with its payment once it has a new amount or a new account. The surest is first.
+_LIKE_AN_EDIT: tuple[Callable[[Content], Hashable], ...] = (
+    lambda one: folded(one.reference) or None,
+    lambda one: one.payee,
+    lambda one: (folded(one.name), one.currency, one.amount_minor),
+    lambda one: folded(one.name) or None,
+)
+
+
+def _marks(content: Content) -> list[Hashable]:
+    return [(like, mark) for like in _LIKE_AN_EDIT if (mark := like(content)) is not None]
+
+
 def plan(
     batch_id: str, payouts: Sequence[Payout], payments: Mapping[str, Payment], *, retry_failed: bool = False
 ) -> list[Step]:
@@ -138,16 +151,14 @@ def plan(
     rest = planner.match_by_key(sorted(payouts, key=lambda payout: (payout.whole, payout.given_id)))
     rest = planner.match(rest, lambda one: one.whole)
     rest = planner.match(rest, lambda one: one.money)
-    # What is left may be an edit of a row that the batch has, with a new amount or a new account.
-    rest = planner.match(rest, lambda one: folded(one.reference) or None, edited=True)
-    rest = planner.match(rest, lambda one: one.payee, edited=True)
-    rest = planner.match(rest, lambda one: (folded(one.name), one.currency, one.amount_minor), edited=True)
-    rest = planner.match(rest, lambda one: folded(one.name) or None, edited=True)
+    for likeness in _LIKE_AN_EDIT:
+        rest = planner.match(rest, likeness, edited=True)
     stand_ins = planner.stand_ins()
     for payout in rest:
-        paid = stand_ins.get(payout.payee)
+        paid = next((stand_ins[mark] for mark in _marks(payout) if mark in stand_ins), None)
         planner.add_new(payout, _changes(payout, paid) if paid else None)
-    return _doubt_twins([planner.steps[payout.row] for payout in payouts])
+    steps = [planner.steps[payout.row] for payout in payouts]
+    return _doubt_twins(_doubt_paid_references(steps, payments.values()))
 
 
 class _Planner:
@@ -205,23 +216,23 @@ class _Planner:
                 rest.append(payout)
                 continue
             tries = queue[0]
-            references = {folded(payout.reference), folded(tries.current.reference)}
-            renamed = len(references) == 2 and "" not in references  # it may be another invoice
-            if tries.unpaid and renamed and edited and payout.payee != tries.current.payee:
-                rest.append(payout)
-            elif tries.unpaid or not (edited or renamed):
-                self._continue(payout, tries)
-            else:
+            references = {folded(one.reference) for one in tries.payments if one.reference}
+            # Under another reference it may be another invoice, or this one renamed. Only a person knows.
+            renamed = payout.reference and references and folded(payout.reference) not in references
+            if renamed or (edited and not tries.unpaid):
                 tries.owner = payout
                 self.add_new(payout, _changes(payout, tries.current))
+            else:
+                self._continue(payout, tries)
         return rest
 
-    def stand_ins(self) -> dict[Payee, Payment]:
+    def stand_ins(self) -> dict[Hashable, Payment]:
         """Corrections whose failed row is still in the file. They may have been rows of their own."""
         return {
-            tries.current.payee: tries.current
+            mark: tries.current
             for tries in self._tries
             if tries.owner and not tries.unpaid and tries.owner.money != tries.current.money
+            for mark in _marks(tries.current)
         }
 
     def add_new(self, payout: Payout, doubt: str | None = None) -> None:
@@ -264,10 +275,26 @@ class _Planner:
 def _changes(payout: Payout, earlier: Payment) -> str:
     where = "" if earlier.payee == payout.payee else " at another account"
     reference = f" under reference {earlier.reference}" if earlier.reference else ""
+    if earlier.status in UNPAID:
+        return (
+            f"Row {payout.row} would pay {payout}, and {earlier}{where}{reference} is {earlier.status} "
+            "in this batch. If this row corrects that one, keep its reference."
+        )
     return (
         f"Row {payout.row} would pay {payout}, on top of {earlier}{where}{reference} "
         f"in this batch ({earlier.status})."
     )
+
+
+def _doubt_paid_references(steps: list[Step], payments: Iterable[Payment]) -> list[Step]:
+    """A reference names one payment, even if that was sent under the id of a row that had none."""
+    paid = {("reference", folded(one.reference)): one for one in payments if one.status not in UNPAID}
+    return [
+        replace(step, doubt=_changes(step.payout, paid[key]))
+        if step.sends and not step.doubt and (key := step.payout.key) and key in paid
+        else step
+        for step in steps
+    ]
 
 
 def _doubt_twins(steps: list[Step]) -> list[Step]:
@@ -284,5 +311,5 @@ def _doubt_twins(steps: list[Step]) -> list[Step]:
                 f"Row {payout.row} is one of {n} that pay {payout}. "
                 "If all are meant, give each its own reference."
             )
-            steps[place] = Step(payout, step.action, step.payment_id, doubt)
+            steps[place] = replace(step, doubt=doubt)
     return steps
