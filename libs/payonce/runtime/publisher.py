@@ -51,9 +51,12 @@ class Changelog(Generic[T]):
 
 def start_publisher(process: Process, database: Database, changelog: Changelog[Any] | None) -> None:
     async def check_open() -> None:
-        process.readiness["caught up"] = False
-        async with database.connection() as connection:
-            await connection.execute("select require_open()")
+        try:
+            async with database.connection() as connection:
+                await connection.execute("select require_open()")
+        except Outage:
+            process.readiness["caught up"] = False
+            raise
         process.readiness["caught up"] = True
 
     # Another copy may be holding the service open, so a copy with the wrong Kafka must keep itself out.
