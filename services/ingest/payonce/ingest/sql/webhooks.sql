@@ -33,7 +33,8 @@ where endpoint_id = %(endpoint_id)s
 
 -- name: listeners
 -- Locked, so that none is removed before its deliveries are queued.
-select endpoint_id::text, merchant_id, created_at from webhook_endpoints
+-- The time is compared with Kafka's, which drops what is finer than a millisecond.
+select endpoint_id::text, merchant_id, date_trunc('milliseconds', created_at) as created_at from webhook_endpoints
 where merchant_id = any(%(merchant_ids)s::text[]) for key share
 
 -- name: last_told
