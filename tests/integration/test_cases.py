@@ -5,6 +5,7 @@ import json
 import httpx
 import pytest
 
+from payonce.schemas.masking import mask_numbers
 from tests.support import eventually
 from tests.support.orders import problem
 from tests.support.scenarios import scenario
@@ -91,9 +92,31 @@ def test_a_wrong_token_changes_nothing_and_a_receipt_is_credited_once(shop):
     assert problem(forged) == (403, "forged_callback")
     call_back_paid(shop, payment_id, receipt).raise_for_status()
     case = shop.case(payment_id, "receipt_reused")
-    assert receipt in case["history"][-1]["detail"]
+    assert mask_numbers(receipt) in case["history"][-1]["detail"]
     assert "FORGED0001" not in json.dumps(case)
     assert shop.ends(payment_id, "escalated", moved=1)["receipt"] is None
+    shop.books_show("push", posted=1)
+
+
+@scenario
+def test_an_operators_receipt_is_credited_once_and_yields_to_the_providers_proof(shop):
+    (mistaken, first), (copied, second), (paid, third) = (unanswered(shop) for _ in range(3))
+    receipt = shop.simulator.movements(paid)[0]["receipt"]
+    shop.decide(first, "succeeded", receipt=receipt)
+    shop.decide(third, "failed")
+    assert shop.ends(mistaken, "succeeded", moved=1)["receipt"] == receipt
+    shop.ends(paid, "failed", moved=1)
+
+    shop.decide(second, "succeeded", receipt=f" {receipt.lower()}")
+    shop.case(copied, "receipt_reused")
+    shop.books_show("push", posted=1)
+
+    call_back_paid(shop, paid, receipt).raise_for_status()
+    assert shop.ends(paid, "succeeded", moved=1)["receipt"] == receipt
+    shop.books_show("push", posted=2)
+    case = shop.case(mistaken, "receipt_reused")
+    assert (case["receipt"], paid in case["history"][-1]["detail"]) == (None, True)
+    shop.decide(case, "failed")
     shop.books_show("push", posted=1)
 
 
@@ -127,6 +150,7 @@ def test_a_decision_takes_two_operators_and_every_change_is_published_masked(sho
     shop.books_show("b2c", posted=-1)
     shop.case(payment_id, "checks_exhausted", "closed")
 
+    eventually(lambda: read_topic(shop.stack.settings, "escalated", paymentId=payment_id, type="case.closed"))
     records = read_topic(shop.stack.settings, "escalated", paymentId=payment_id)
     changes = ["opened", "assigned", "proposed", "rejected", "proposed", "approved", "closed"]
     assert [record["type"] for record in records] == [f"case.{change}" for change in changes]

@@ -34,8 +34,8 @@ class Step(Model):
 
     version: int
     at: AwareDatetime
-    # requested, due, funded, funds_refused, claimed, lease_expired, went_quiet, cancel, expired,
-    # escalation, decision, or the source of a piece of evidence.
+    # requested, due, funded, funds_refused, claimed, claim_dropped, lease_expired, went_quiet, cancel,
+    # expired, escalation, decision, receipt_lost, or the source of a piece of evidence.
     event: Label
     status: Status
     attempt: int | None = None

@@ -35,8 +35,8 @@ create index if not exists payments_to_claim on payments (provider, (kind <> 'co
 create index if not exists payments_to_wake on payments (wake_at) where wake_at is not null;
 create index if not exists payments_unresolved on payments (status, created_at)
     where status not in ('succeeded', 'failed', 'cancelled');
-create index if not exists payments_quiet on payments (provider_reference)
-    where status in ('pending', 'unknown', 'escalated') or reason = 'decided_by_operator';
+create index if not exists payments_by_provider_reference on payments (provider_reference)
+    where provider_reference is not null;
 -- A receipt is credited once, whichever way it arrives. One that an operator gave is left to the rules: it can
 -- pass to another payment, and a catch-up may meet the two in either order.
 create unique index if not exists payments_by_receipt

@@ -17,7 +17,7 @@ def judge(
 ) -> Payment | Step:
     """The payment's next version, or a line for its history if nothing changes.
 
-    `receipt_taken` says that another payment already has the testimony's receipt.
+    `receipt_taken` says that another payment `keeps_receipt` against this testimony.
     """
     move = Move(payment, now, _told(testimony))
     if isinstance(testimony, Decision):
@@ -28,7 +28,8 @@ def judge(
 
     evidence = testimony
     if evidence.unconfirmed_claim not in (None, payment.claimed_by):
-        return move.note()
+        # Another copy's claim may have the same number, and its attempt must not look answered.
+        return move.note(event="claim_dropped", attempt=None, outcome=None, reason=None)
     if mismatch := _mismatch(payment, evidence, receipt_taken):
         return _disputed(move, mismatch, evidence)
     match evidence.outcome:
@@ -40,6 +41,18 @@ def judge(
             return _did_nothing(move, evidence, policy)
         case Outcome.ACKNOWLEDGED | Outcome.UNKNOWN:
             return _unfinished(move, evidence, policy)
+
+
+def keeps_receipt(holder: Payment, testimony: Testimony) -> bool:
+    """An operator's word stands against another operator's, and never against the provider's."""
+    return holder.proven or isinstance(testimony, Decision)
+
+
+def lose_receipt(holder: Payment, proven: Payment, now: datetime) -> Payment:
+    """The decision that gave `holder` this receipt may have rested on it, so a person looks again."""
+    detail = f"Receipt {holder.receipt} belongs to payment {proven.payment_id}."
+    move = Move(holder, now, {"event": "receipt_lost", "detail": detail}).disputing("receipt_reused")
+    return move.amend(receipt=None, disputes=(*holder.disputes, f"receipt_reused:{holder.receipt}:lost"))
 
 
 def _told(testimony: Testimony) -> dict[str, Any]:

@@ -49,6 +49,11 @@ on conflict (payment_id) do update set
     snapshot = excluded.snapshot, history = stored.history || excluded.history
 where excluded.history[1] ->> 'event' <> 'requested'
 
+-- name: lock_receipts
+-- An index keeps two proofs from sharing a receipt. An operator's is outside it, and takes its turn here.
+select case when %(alone)s then pg_advisory_xact_lock(hashtext('receipts'), 0)
+            else pg_advisory_xact_lock_shared(hashtext('receipts'), 0) end
+
 -- name: receipts_held
 select provider, receipt, payment_id::text from payments
 where receipt = any(array(select jsonb_array_elements_text(%(receipts)s::jsonb)))
