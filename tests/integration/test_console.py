@@ -280,6 +280,12 @@ def test_an_uploaded_statement_settles_a_case(stack, merchant, simulator, first)
     assert "Statement from M-Pesa: paid" in first.get(f"/payments/{case['paymentId']}")
 
 
+def test_a_paid_transfer_is_found_by_the_banks_id_for_it(merchant, first):
+    merchant.pay(payment := payout())
+    paid = merchant.wait_for(payment["paymentId"], "succeeded")
+    assert paid["paymentId"] in first.get(f"/search?q={paid['providerReference']}")
+
+
 def test_an_outage_shows_on_its_providers_chart(stack, merchant, simulator, first):
     def chart(provider):
         return re.search(rf'id="provider-{provider}".*?</section>', first.get("/"), re.DOTALL)[0]

@@ -281,6 +281,7 @@ def test_applying_a_statement_acts_once(stack, merchant, simulator, tmp_path):
         ("failed", "reconciliation", None),
         ("succeeded", "reconciliation", None),
     ]
+    assert {one["statementBy"] for one in proposals} == {"operator-1"}
 
     with recovery_client(stack) as recovery:
         assert recovery.post(f"/api/Cases/{case_of(stack, unpaid)['caseId']}/reject", json={}).is_success

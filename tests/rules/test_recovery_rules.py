@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from payonce.recovery.console.timeline import timeline
 from payonce.recovery.rules import cases
 from payonce.recovery.rules.checks import Check, Plan, give_up, plan
 from payonce.schemas.evidence import Verdict
@@ -133,6 +134,22 @@ def test_a_case_is_masked_and_names_a_claim_that_was_never_answered():
     assert (case.unanswered_claim, followed(*ESCALATED)[1].unanswered_claim) == ("copy-1", None)
 
 
+@pytest.mark.parametrize(
+    "since", [[("reply not_sent", {"unconfirmed_claim": "another"})], ["query unknown"] * 250]
+)
+def test_a_claim_stays_unanswered_whatever_else_is_heard(since):
+    _, case = followed("timer", *since, "escalate")
+    assert case.unanswered_claim == "copy-1"
+    assert not any("not sent" in entry.text for entry in timeline(case.history, (), (), "mpesa", "KES"))
+
+
+def test_a_timeline_shows_enough_of_a_disputed_receipt_and_reference_to_look_them_up():
+    said = {"receipt": "UA21234567", "provider_reference": "ws_CO_310820261200700000123"}
+    payment = sent("push", ACKNOWLEDGED, paid(**said, detail="From 0700 000 123"))
+    [entry] = timeline([payment.step], (), (), "mpesa", "KES")
+    assert "Receipt UA21234567. Reference ws_CO_310820261200***123. From *** 123" in entry.detail
+
+
 PAYMENT, OPEN = followed(*ESCALATED)
 propose_failed = partial(cases.propose, outcome=Verdict.FAILED, evidence="0700 000 123 was not charged")
 PROPOSED = propose_failed(OPEN, "ann", NOW)
@@ -144,6 +161,7 @@ CLOSED = followed(*ESCALATED, PAID)[1]
     ("action", "case", "code"),
     [
         (cases.approve, PROPOSED, "own_decision"),
+        (cases.approve, propose_failed(OPEN, "reconciliation", NOW, statement_by="ann"), "own_decision"),
         (cases.approve, OPEN, "no_decision"),
         (cases.approve, APPROVED, "no_decision"),
         (cases.reject, APPROVED, "no_decision"),

@@ -171,7 +171,7 @@ def test_reruns_pay_each_row_once_whatever_is_resorted_interrupted_unseen_or_fai
 
 
 def test_no_run_of_edits_pays_again_or_calls_an_unpaid_reference_paid_without_a_doubt():
-    """Every file pays one person, in one or two rows drawn from twelve, so most are edits of an earlier one."""
+    """Every file pays one person in one or two rows, so most files are edits of an earlier one."""
     rows = [
         replace(ANN, account=account, amount_minor=amount, reference=reference)
         for account, amount, reference in product("12", (10, 20), (None, "A", "B"))

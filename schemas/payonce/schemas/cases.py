@@ -30,8 +30,12 @@ class Proposal(Model):
     evidence: Remark
     receipt: Label | None = None
     proposed_by: Label
+    statement_by: Label | None = None  # who gave the statement that reconciliation drew it from
     proposed_at: AwareDatetime
     approved_by: Label | None = None
+
+    def is_by(self, operator: str) -> bool:
+        return operator in (self.proposed_by, self.statement_by)
 
 
 class CaseAction(Model):

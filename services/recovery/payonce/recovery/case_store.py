@@ -27,9 +27,10 @@ async def follow_payments(change: Change, records: Sequence[Record[Payment]]) ->
     ids = uuid_array({record.event.payment_id for record in records})
     rows = await fetch_all(change.connection, SQL["lock_for_payments"], ids=ids)
     stored = sorted(read_cases(rows), key=lambda case: case.payment_version)
-    latest, changed, now = {case.payment_id: case for case in stored}, [], utc_now()
+    latest, changed = {case.payment_id: case for case in stored}, []
     for record in records:
-        if case := follow(latest.get(record.event.payment_id), record.event, now):
+        # Each at its own moment, so that a payment's cases are listed in the order that they opened.
+        if case := follow(latest.get(record.event.payment_id), record.event, utc_now()):
             latest[case.payment_id] = case
             changed.append(case)
             log.info(case.type, paymentId=case.payment_id, caseId=case.case_id, reason=case.reason)

@@ -104,7 +104,8 @@ class Desk:
 
     async def survey(self, wanted: CaseFilter, seen: Selection | None = None) -> list[Alike]:
         """The oldest `MOST_AT_ONCE` that match, or those of them in `seen`, for a preview."""
-        chosen = {"seen": None if seen is None else json.dumps(seen), "limit": MOST_AT_ONCE}
+        versions = None if seen is None else json.dumps(seen)
+        chosen = {"seen": versions, "ids": uuid_array(seen or ()), "limit": MOST_AT_ONCE}
         async with reading(self.database, "recovery") as connection:
             rows = await fetch_all(connection, _MATCHING + SQL["alike"], **wanted.parameters(), **chosen)
         return [
@@ -139,12 +140,26 @@ class Desk:
         return await self._act(operator, selection, lambda case, now: [rules.recheck(case, operator, now)])
 
     async def decide(
-        self, operator: str, selection: Selection, outcome: Verdict, evidence: str, receipt: str | None = None
+        self,
+        operator: str,
+        selection: Selection,
+        outcome: Verdict,
+        evidence: str,
+        receipt: str | None = None,
+        statement_by: str | None = None,
     ) -> Acted:
         """A proposal for a second operator to approve, unless the team is one person."""
 
         def decide(case: Case, now: datetime) -> list[Case]:
-            proposed = rules.propose(case, operator, now, outcome=outcome, evidence=evidence, receipt=receipt)
+            proposed = rules.propose(
+                case,
+                operator,
+                now,
+                outcome=outcome,
+                evidence=evidence,
+                receipt=receipt,
+                statement_by=statement_by,
+            )
             if self.require_second_operator:
                 return [proposed]
             return [proposed, rules.approve(proposed, operator, now, alone=True)]

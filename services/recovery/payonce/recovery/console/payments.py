@@ -43,7 +43,7 @@ async def payment_page(visit: SignedIn, payment_id: Uuid) -> Response:
     # Cases first: the history read after them is then at least as new as the version that a form carries.
     cases = await _cases_of(visit, payment_id)
     rows = await visit.unless_away("processor", visit.rows("processor", "payment", payment_id=payment_id))
-    case = cases[-1] if cases else None
+    case = max(cases, key=lambda one: one.payment_version, default=None)
     if rows:
         payment, history = read_payments(rows)[0], _HISTORY.validate_json(rows[0]["history"])
         facts: Payment | Case = payment

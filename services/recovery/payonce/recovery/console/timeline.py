@@ -1,5 +1,6 @@
 """A payment's history, journals and cases as one story in plain words. Pure."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,21 +8,25 @@ from datetime import datetime
 from payonce.recovery.console import words
 from payonce.runtime.wallet_statements import Line
 from payonce.schemas.cases import Case, CaseAction
-from payonce.schemas.masking import mask_numbers
+from payonce.schemas.masking import mask_account, mask_numbers
 from payonce.schemas.money import format_minor
 from payonce.schemas.payments import Step
 
+_TO_LOOK_UP = re.compile(r"((?:Receipt|Reference) [\w-]+)")
+_PHONE_AT_END = re.compile(r"\d{9}$")
 _EVENTS = {
     "requested": "The merchant asked for this payment",
     "due": "Its settlement date came",
     "funded": "Its funds were confirmed",
     "funds_refused": "The ledger could not set its funds aside",
     "claimed": "Attempt {attempt} was claimed for sending",
+    "claim_dropped": "A sender gave up a claim that was not the current one. This answers no attempt",
     "lease_expired": "Attempt {attempt} ran out of time with no word from its sender",
     "went_quiet": "No callback came in time, so recovery took over",
     "cancel": "The merchant asked to cancel it",
     "expired": "The time for sending it ran out",
     "escalation": "Recovery had nothing more to ask",
+    "receipt_lost": "{provider} proved that its receipt is another payment's",
 }
 _SOURCES = {
     "reply": "Reply to attempt {attempt}",
@@ -76,7 +81,7 @@ def _steps(history: Iterable[Step], provider: str) -> Iterator[Entry]:
         facts = [
             step.dispute and words.reason(step.dispute).title,
             step.reason and step.reason != step.dispute and words.reason(step.reason).title,
-            step.detail and f"“{mask_numbers(step.detail)}”",
+            step.detail and f"“{_masked(step.detail) if step.dispute else mask_numbers(step.detail)}”",
             step.provider_code and f"code {step.provider_code}",
             step.actor and f"by {step.actor}",
         ]
@@ -89,6 +94,14 @@ def _steps(history: Iterable[Step], provider: str) -> Iterator[Entry]:
             bool(step.dispute),
         )
         status = step.status
+
+
+def _masked(dispute: str) -> str:
+    """The operator must look up a disputed receipt or reference, so it loses only a phone at its end."""
+    return "".join(
+        _PHONE_AT_END.sub(lambda phone: mask_account(phone[0]), part) if place % 2 else mask_numbers(part)
+        for place, part in enumerate(_TO_LOOK_UP.split(dispute))
+    )
 
 
 def _sentence(step: Step) -> str:

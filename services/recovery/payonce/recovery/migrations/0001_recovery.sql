@@ -45,6 +45,7 @@ create table if not exists audit (
     subject  text not null,
     detail   text
 );
+create index if not exists audit_by_operator on audit (operator, id);
 
 -- The console's sign-ins. Each lasts only while its key is live.
 create table if not exists sessions (

@@ -43,7 +43,7 @@ async def apply_findings(database: Database, work: Workspace, findings: Findings
     for chunk in in_chunks(evidence, _AT_ONCE):
         async with changing(database, published=True) as change:
             change.emit(Topic.PROVIDER_RESULT, chunk)
-    proposals = await _propose(database, work, findings)
+    proposals = await _propose(database, work, findings, by.operator)
     outcomes = await _book(work, findings.fees, by.ledger) if by.ledger else []
     return Applied(
         evidence=len(evidence),
@@ -74,7 +74,7 @@ def _evidence(match: Match) -> Evidence | None:
     )
 
 
-async def _propose(database: Database, work: Workspace, findings: Findings) -> int:
+async def _propose(database: Database, work: Workspace, findings: Findings, operator: str) -> int:
     wanted: list[tuple[Candidate, Verdict, str, str | None]] = []
     for one in findings.matches:
         if one.by is By.LIKENESS and one.payment:
@@ -100,7 +100,8 @@ async def _propose(database: Database, work: Workspace, findings: Findings) -> i
                 PROPOSER, {case.case_id: case.version}, "A statement has a line like it"
             )
             case = next(iter(withdrawn.done), case)
-        made += len((await desk.decide(PROPOSER, {case.case_id: case.version}, verdict, why, receipt)).done)
+        acted = await desk.decide(PROPOSER, {case.case_id: case.version}, verdict, why, receipt, operator)
+        made += len(acted.done)
     return made
 
 

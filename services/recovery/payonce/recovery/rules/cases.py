@@ -45,9 +45,10 @@ def follow(latest: Case | None, payment: Payment, now: datetime) -> Case | None:
 
 def with_history(case: Case, history: Sequence[Step]) -> Case:
     """Later steps may not have reached Kafka yet, so they are left out."""
-    steps = [step for step in history if step.version <= case.payment_version][-_MOST_STEPS:]
+    steps = [step for step in history if step.version <= case.payment_version]
     masked = tuple(
-        step.model_copy(update={"detail": step.detail and mask_numbers(step.detail)}) for step in steps
+        step.model_copy(update={"detail": step.detail and mask_numbers(step.detail)})
+        for step in steps[-_MOST_STEPS:]
     )
     replied = {step.attempt for step in steps if step.event == "reply"}
     silent = [step.actor for step in steps if step.event == "claimed" and step.attempt not in replied]
@@ -63,7 +64,14 @@ def recheck(case: Case, operator: str, now: datetime) -> Case:
 
 
 def propose(
-    case: Case, operator: str, now: datetime, *, outcome: Verdict, evidence: str, receipt: str | None = None
+    case: Case,
+    operator: str,
+    now: datetime,
+    *,
+    outcome: Verdict,
+    evidence: str,
+    receipt: str | None = None,
+    statement_by: str | None = None,
 ) -> Case:
     _require_open(case)
     if case.proposal:
@@ -74,15 +82,22 @@ def propose(
         )
         raise Refusal("outcome_not_allowed", f"This case does not allow '{outcome}': {why}.")
     evidence = mask_numbers(evidence)
+    # Spelt as the provider spells it, or a receipt that is already credited would look like a new one.
+    receipt = "".join((receipt or "").upper().split()) or None
     proposal = Proposal(
-        outcome=outcome, evidence=evidence, receipt=receipt, proposed_by=operator, proposed_at=now
+        outcome=outcome,
+        evidence=evidence,
+        receipt=receipt,
+        proposed_by=operator,
+        statement_by=statement_by,
+        proposed_at=now,
     )
     return _act(case, "case.proposed", now, operator, f"{outcome}: {evidence}"[:1000], proposal=proposal)
 
 
 def approve(case: Case, operator: str, now: datetime, *, alone: bool = False) -> Case:
     proposal = _waiting(case)
-    if operator == proposal.proposed_by and not alone:
+    if proposal.is_by(operator) and not alone:
         raise Refusal("own_decision", "A second, different operator must approve this decision.")
     approved = proposal.model_copy(update={"approved_by": operator})
     return _act(case, "case.approved", now, operator, proposal.outcome, proposal=approved)

@@ -65,7 +65,7 @@ select count(*), sum(amount_minor) as amount_minor, changed, jsonb_object_agg(ca
        (select snapshot::text from cases where case_id = min(chosen.case_id::text)::uuid) as example
 from (
     select *, coalesce((%(seen)s::jsonb ->> case_id::text)::int <> version, false) as changed from matching
-    where %(seen)s::jsonb is null or %(seen)s::jsonb ? case_id::text
+    where %(seen)s::jsonb is null or case_id = any(%(ids)s::uuid[])
     order by opened_at, case_id limit %(limit)s
 ) as chosen, jsonb_to_record(snapshot) as facts (outcomes jsonb, proposal jsonb, "unansweredClaim" text)
 group by changed, status, reason, kind, currency, outcomes, proposal, "unansweredClaim" is null

@@ -60,8 +60,7 @@ from (
         union (select payment_id, created_at from processor.payment_view where reference = %(text)s limit 5000)
         union (select payment_id, created_at from processor.payment_view
                where account in (%(text)s, %(phone)s) order by account limit 5000)
-        union (select payment_id, created_at from processor.payment_view
-               where provider_reference = %(text)s and status in ('pending', 'unknown', 'escalated'))
+        union (select payment_id, created_at from processor.payment_view where provider_reference = %(text)s)
     ) as matches order by created_at desc, payment_id limit %(limit)s
 ) as found order by created_at desc, payment_id
 
