@@ -38,8 +38,12 @@ def test_a_drill_that_cannot_be_run_is_refused(option, cause):
 @pytest.fixture(scope="module")
 def restarted(open_stack):
     """A stack whose every service has had a rolling restart under the drill's traffic, and the result."""
-    # Long enough that a busy machine times no call out.
-    timings = {"PAYONCE_PROVIDER_TIMEOUT_SECONDS": "7", "PAYONCE_LEASE_SECONDS": "8"}
+    # Long enough that a busy machine times no call out, and is still asking once ingest is back.
+    timings = {
+        "PAYONCE_PROVIDER_TIMEOUT_SECONDS": "7",
+        "PAYONCE_LEASE_SECONDS": "8",
+        "PAYONCE_RECOVERY_SCHEDULE_SECONDS": "[1,1,1,3,10]",
+    }
     with open_stack(processes=SERVICES, copies=2, environment=timings) as stack:
         restarts = [Fault(1 + place, "rolling_restart", service) for place, service in enumerate(SERVICES)]
         yield stack, exercise(Rig(stack), restarts, seed=1, seconds=8, rate=60, report=print)

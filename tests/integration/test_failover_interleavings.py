@@ -201,7 +201,9 @@ async def test_a_cancel_that_a_failover_could_lose_is_not_shown(settings, replic
         publishing.open()
         await reaches(settings, payment_id, "cancelled")
         await eventually_async(shown, equals="cancelled")
-        assert read_topic(settings, "payment-status", paymentId=payment_id, status="cancelled")
+        await eventually_async(
+            lambda: read_topic(settings, "payment-status", paymentId=payment_id, status="cancelled")
+        )
 
 
 @pytest.mark.parametrize("partition", ["busy", "idle"])

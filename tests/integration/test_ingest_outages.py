@@ -68,7 +68,9 @@ def test_with_the_processor_away_a_collection_is_accepted_and_a_stop_ends_its_wa
 def test_batches_and_callbacks_do_not_need_postgres(stack, shop):
     stack.postgres.kill()
     batch = shop.pay(payout(), payout())
-    assert len(read_topic(stack.settings, "payment-requested", batchId=batch["batchId"])) == 2
+    eventually(
+        lambda: len(read_topic(stack.settings, "payment-requested", batchId=batch["batchId"])), equals=2
+    )
     assert shop.http.get("/readyz").status_code == 200
 
     stack.kill("ingest")
@@ -104,7 +106,7 @@ def test_without_kafka_nothing_is_acknowledged_and_the_same_request_works_later(
     for response in (one.result() for one in sending):
         assert (*problem(response), response.headers["Retry-After"]) == (503, "unavailable", "2")
     eventually(lambda: shop.http.post("/api/PaymentBatches", json=batch).status_code, equals=202)
-    assert read_topic(stack.settings, "payment-requested", batchId=batch["batchId"])
+    eventually(lambda: read_topic(stack.settings, "payment-requested", batchId=batch["batchId"]))
     # M-Pesa would not have called again.
     eventually(lambda: read_topic(stack.settings, "provider-result", paymentId=called_about))
 

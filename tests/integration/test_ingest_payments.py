@@ -10,7 +10,7 @@ from payonce.local.simulators.client import Simulator
 from payonce.schemas.ids import derive_id
 from tests.support import eventually
 from tests.support.api import new_id, new_merchant, payout
-from tests.support.orders import at_once, collect, collection, problem
+from tests.support.orders import at_once, collect, collection, problem, with_receipt
 from tests.support.topics import read_topic
 
 PAYMENTS = "/api/Payments"
@@ -123,7 +123,7 @@ def test_a_retry_after_a_crash_is_not_refused_because_of_its_own_payment(stack, 
     for _ in ("the collection", "its refund"):
         key = new_id()
         first = send(shop, body, key, path)
-        shop.wait_for(first.json()["paymentId"], "succeeded")
+        with_receipt(shop, first.json()["paymentId"])
         forget_answer(stack, key)
         retry = send(shop, body, key, path)
         assert (retry.status_code, retry.text) == (202, first.text)

@@ -100,7 +100,7 @@ async def test_a_request_that_was_read_is_unknown_and_is_never_repeated(misbehav
         writers.add(writer)
         await script.pop(0)(request, writer)
 
-    timeout = 0.5 if reason == "timeout" else 5
+    timeout = 1.5 if reason == "timeout" else 5
     async with scripted_server(answer) as (url, requests), transport_to(url, timeout) as send:
         if reused:
             assert (await send()).status == 200

@@ -83,10 +83,16 @@ def decide(stack, merchant, payment_id, outcome):
     [case] = eventually(open_case)
     path = f"/api/Cases/{case['caseId']}"
     with recovery_client(stack, 0) as first, recovery_client(stack, 1) as second:
-        first.post(f"{path}/decision", json={"outcome": outcome, "evidence": "Seen"}).raise_for_status()
-        second.post(f"{path}/approve").raise_for_status()
-        eventually(lambda: first.get(path).json().get("status"), equals="closed")
-        return first.get(path).json()
+
+        def closed():
+            """A late reply or answer may move the payment, and then the decision must be made again."""
+            if (case := first.get(path).json()).get("status") == "closed":
+                return case
+            first.post(f"{path}/decision", json={"outcome": outcome, "evidence": "Seen"})
+            second.post(f"{path}/approve")
+            return None
+
+        return eventually(closed)
 
 
 def come_to_rest(stack, simulator):

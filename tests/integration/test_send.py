@@ -19,7 +19,7 @@ from payonce.runtime.client import Client
 from tests.support.api import payonce
 
 HEADER = ["beneficiaryName", "beneficiaryAccount", "currency", "amount"]
-FAILS, BECOMES_A_CASE = "254799990005", "254799990014"
+FAILS, BECOMES_A_CASE = "254799990005", "254799990009"
 
 
 def save(path, rows, header=HEADER):

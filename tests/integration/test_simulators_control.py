@@ -44,7 +44,7 @@ def test_a_cut_line_is_a_reset_and_combines_with_a_lost_callback(sim, submit, be
     [
         ("hang_before_acting", 60, []),
         ("hang_after_acting", 60, [12550]),
-        ("delay_before_acting", 0.3, [12550]),
+        ("delay_before_acting", 1.5, [12550]),
     ],
 )
 def test_a_caller_that_gives_up_does_not_stop_the_bank(sim, monkeypatch, behaviour, seconds, moved):

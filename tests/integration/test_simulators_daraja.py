@@ -79,7 +79,7 @@ def test_a_push_is_paid_called_back_and_answered_without_a_receipt(sim):
 
 
 def test_callbacks_come_in_every_reported_spelling(sim):
-    for _ in range(30):
+    for _ in range(60):
         sim.push(new_id())
         sim.payout(new_id())
     sim.rest()

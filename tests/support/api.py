@@ -25,8 +25,15 @@ def http_client(url, key):
             request.headers.setdefault("Idempotency-Key", new_id())
 
     headers = {"Authorization": f"Bearer {key}"}
+    # A pool past its limit closes idle connections, even one that another thread has just been given.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
     return httpx.Client(
-        base_url=url, headers=headers, event_hooks={"request": [add_key]}, timeout=60, trust_env=False
+        base_url=url,
+        headers=headers,
+        event_hooks={"request": [add_key]},
+        limits=limits,
+        timeout=60,
+        trust_env=False,
     )
 
 

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from payonce.local import seed
+from tests.support.waiting import eventually
 
 
 def collection(**fields):
@@ -21,7 +22,13 @@ def collect(merchant, **fields):
     response = merchant.http.post("/api/Payments?wait=50", json=collection(**fields))
     assert response.status_code == 202, response.text
     assert response.json()["status"] == "succeeded", response.text
-    return response.json()
+    return with_receipt(merchant, response.json()["paymentId"])
+
+
+def with_receipt(merchant, payment_id):
+    """A status query can prove a collection before its callback brings the receipt."""
+    eventually(lambda: merchant.get(f"/api/Payments/{payment_id}").get("receipt"))
+    return merchant.get(f"/api/Payments/{payment_id}")
 
 
 def problem(response):
