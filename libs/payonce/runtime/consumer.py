@@ -33,6 +33,9 @@ _DEAD_LETTERS = Counter("payonce_dead_letters_total", "Records refused", ["topic
 _LAG = Gauge("payonce_consumer_lag", "Offsets that this copy has still to read", ["topic"])
 _CHECK_EVERY_SECONDS = 2
 _SKIM_SECONDS = 0.5
+_FULL = BATCH_SIZE // 3  # since some consumers want only one record in two or three
+# A lone record is taken at once. A steady trickle shares transactions: one each would use all the CPU.
+_TURN_SECONDS = 0.03
 # Past this, the copy leaves the group, so that one that can reach Postgres gets its partitions.
 _PATIENCE_SECONDS = 5
 
@@ -148,6 +151,7 @@ class _Consumer(Generic[T]):
             while True:
                 revoked.clear()
                 batch = await self._take_wanted(reader)
+                next_turn = time.monotonic() + _TURN_SECONDS
                 try:
                     # A partition that left and came back mid-poll could make the batch start past its offset.
                     if revoked and batch.reached:
@@ -156,6 +160,8 @@ class _Consumer(Generic[T]):
                 except _Moved:
                     await self._align(reader, everything=True)
                 await _pace(batch)
+                if 0 < len(batch.messages) < _FULL:
+                    await asyncio.sleep(next_turn - time.monotonic())
                 # A restore under an idle partition meets no compare-and-set, so look for one.
                 if time.monotonic() - checked > _CHECK_EVERY_SECONDS:
                     await self._align(reader, everything=False)
@@ -249,8 +255,7 @@ class _Consumer(Generic[T]):
 
 
 async def _pace(batch: Batch) -> None:
-    # A third counts as full, since some consumers want only one record in two or three.
-    await let_work_gather(len(batch.messages), full=len(batch.messages) > BATCH_SIZE // 3)
+    await let_work_gather(len(batch.messages), full=len(batch.messages) >= _FULL)
 
 
 def _describe(error: ValidationError) -> str:

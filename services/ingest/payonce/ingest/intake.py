@@ -28,8 +28,8 @@ _REPORTED_AT_ONCE = 1000
 
 @dataclass(frozen=True)
 class Intake:
-    _requests: SharedWriter
-    _results: SharedWriter
+    _transactional: SharedWriter
+    _plain: SharedWriter
     _unreported: list[Outgoing] = field(default_factory=list)
 
     async def request(self, requests: Sequence[PaymentRequested | CancelRequested]) -> None:
@@ -40,13 +40,14 @@ class Intake:
             records.append(record)
             if _is_urgent(request):
                 records.append(record._replace(topic=Topic.PROMPT_REQUESTED))
-        await self._requests.write(records)
+        # One record is whole without a transaction, which would cost Kafka five more requests.
+        await (self._transactional if len(records) > 1 else self._plain).write(records)
         _ACCEPTED.inc(len(requests))
 
     async def report(self, result: Evidence | Notice) -> None:
         record = Outgoing.of(Topic.PROVIDER_RESULT, result)
         try:
-            await self._results.write([record])
+            await self._plain.write([record])
         except Outage:
             # M-Pesa does not call twice, and no query gives a collection's receipt.
             if len(self._unreported) < _MOST_UNREPORTED:
@@ -55,7 +56,7 @@ class Intake:
 
     async def report_again(self) -> None:
         while taken := self._unreported[:_REPORTED_AT_ONCE]:
-            await self._results.write(taken)
+            await self._plain.write(taken)
             del self._unreported[: len(taken)]
 
 
@@ -106,6 +107,6 @@ async def start_intake(process: Process, database: Database) -> Intake:
 
     process.readiness["kafka"] = False
     process.keep_running("kafka", check_kafka, pause=_CHECK_EVERY_SECONDS)
-    intake = Intake(start_writer("requests", transactional), start_writer("callbacks", plain))
+    intake = Intake(start_writer("transactions", transactional), start_writer("records", plain))
     process.keep_running("late callbacks", intake.report_again, pause=1)
     return intake
