@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.support import eventually
-from tests.support.api import demo_merchant, payout
+from tests.support.api import demo_merchant, payonce, payout
 from tests.support.scenarios import FUNDS_MINOR, Shop
 from tests.support.topics import read_topic
 
@@ -92,6 +92,9 @@ def test_an_empty_float_pauses_payouts_alone_and_fails_no_payment(shop):
     shop.books_show("b2c", pending=2)
     shop.ends(shop.send("push"), "succeeded", moved=1)
     assert state_of(shop, "mpesa") == ("paused", "float_empty")
+    assert "Only payouts and refunds wait" in " ".join(
+        payonce("providers", "list", stack=shop.stack, env={"COLUMNS": "200"}).stdout.split()
+    )
     assert (shop.calls(first)[0], shop.calls(second)[0]) == (1, 0)
     shop.operators[0].post("/api/Providers/mpesa/resume").raise_for_status()
     for payment_id in (first, second):

@@ -19,7 +19,8 @@ def _meaning(state: Row) -> str:
         case "held":
             return f"Paused by {state['heldBy']}. Payments wait until someone resumes it; queries go on."
         case "paused":
-            return f"Paused until {state['pausedUntil'][11:19]} UTC: {state.get('pauseReason')}."
+            scope = " Only payouts and refunds wait." if state["outgoingOnly"] else ""
+            return f"Paused until {state['pausedUntil'][11:19]} UTC: {state.get('pauseReason')}.{scope}"
         case "tripped":
             return "Not answering. Payments wait, and go on by themselves once a probe gets through."
     return "Taking payments."

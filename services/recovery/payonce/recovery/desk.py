@@ -64,6 +64,7 @@ class ProviderState(Model):
     held_by: str | None
     paused_until: datetime | None
     pause_reason: str | None
+    outgoing_only: bool  # the pause holds back payouts and refunds, and nothing else
 
 
 @dataclass(frozen=True)
@@ -240,4 +241,5 @@ def _state(provider: str, gate: Gate) -> ProviderState:
         held_by=gate.held_by,
         paused_until=gate.pauses_end if paused else None,
         pause_reason=gate.pause_reason if paused else None,
+        outgoing_only=paused and now >= gate.paused_until and not (gate.held_by or gate.tripped),
     )
