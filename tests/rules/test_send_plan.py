@@ -127,6 +127,52 @@ def test_a_failed_row_under_another_reference_is_doubted_and_if_agreed_is_a_paym
     assert plan(BATCH, [ANN_1], admit(payments, [step]))[0].action is Action.LEFT_UNPAID
 
 
+@pytest.mark.parametrize("row", [ANN, ANN_1])
+def test_a_failed_row_that_was_added_afresh_is_not_paid_again_from_the_failed_file(row):
+    too_much = replace(row, amount_minor=999_999)
+    [failed_id] = payments = after(too_much, status="failed")
+    afresh = replace(row, row=3, reference=row.reference and "A2")
+    payments = admit(payments, plan(BATCH, [too_much, afresh], payments))
+    [step] = plan(BATCH, [replace(row, given_id=failed_id)], payments)
+    assert step.doubt
+
+
+def test_a_failed_row_that_was_renamed_and_paid_is_not_retried_unasked():
+    payments = after(ANN_1, status="failed")
+    payments = admit(payments, plan(BATCH, [replace(ANN, reference="A2")], payments))
+    assert plan(BATCH, [ANN_1], payments, retry_failed=True)[0].doubt
+
+
+def test_a_row_with_another_id_does_not_take_a_failed_ones_place():
+    first = replace(ANN, given_id="inv1")
+    [step] = plan(
+        BATCH, [replace(ANN, given_id="inv2", amount_minor=2500)], payments := after(first, status="failed")
+    )
+    assert step.doubt
+    assert plan(BATCH, [first], admit(payments, [step]))[0].action is Action.LEFT_UNPAID
+
+
+def test_a_failed_row_cannot_be_given_a_paid_reference():
+    [failed_id] = failed = after(ANN_1, status="failed")
+    bob = replace(BOB, reference="B1")
+    [step] = plan(BATCH, [replace(bob, account=NEW_PHONE, given_id=failed_id)], failed | after(bob))
+    assert step.doubt
+
+
+@pytest.mark.parametrize(
+    "keys", [lambda n: {"reference": f"E{n}"}, lambda n: {"given_id": str(n), "reference": "June"}]
+)
+def test_nameless_staff_on_one_wage_are_corrected_and_joined_with_no_doubt(keys):
+    staff = [replace(ANN, row=n, account=f"25471100000{n}", name=None, **keys(n)) for n in range(4)]
+    [failed_id] = failed = after(staff[0], status="failed")
+    payments = failed | after(staff[1])
+    corrected = replace(staff[0], account=NEW_PHONE)
+    [step] = plan(BATCH, [replace(corrected, given_id=failed_id)], payments)
+    assert (step.action, step.doubt) == (Action.CORRECTED, None)
+    steps = plan(BATCH, [corrected, *staff[1:]], admit(payments, [step]))
+    assert [(step.sends, step.doubt) for step in steps] == [(False, None)] * 2 + [(True, None)] * 2
+
+
 def test_a_reference_is_known_whatever_id_it_was_paid_under():
     payments = after(ANN, status="failed")
     payments = admit(payments, plan(BATCH, [ANN_1], payments, retry_failed=True))

@@ -134,7 +134,8 @@ class _Tries:
 _LIKE_AN_EDIT: tuple[Callable[[Content], Hashable], ...] = (
     lambda one: folded(one.reference) or None,
     lambda one: one.payee,
-    lambda one: (folded(one.name), one.currency, one.amount_minor),
+    # With no names, everyone on one wage is alike, and only references tell them apart.
+    lambda one: (folded(one.name), one.currency, one.amount_minor) if one.name or not one.reference else None,
     lambda one: folded(one.name) or None,
 )
 
@@ -157,8 +158,8 @@ def plan(
     for payout in rest:
         paid = next((stand_ins[mark] for mark in _marks(payout) if mark in stand_ins), None)
         planner.add_new(payout, _changes(payout, paid) if paid else None)
-    steps = [planner.steps[payout.row] for payout in payouts]
-    return _doubt_twins(_doubt_paid_references(steps, payments.values()))
+    planner.doubt_what_is_paid()
+    return _doubt_twins([planner.steps[payout.row] for payout in payouts])
 
 
 class _Planner:
@@ -216,10 +217,7 @@ class _Planner:
                 rest.append(payout)
                 continue
             tries = queue[0]
-            references = {folded(one.reference) for one in tries.payments if one.reference}
-            # Under another reference it may be another invoice, or this one renamed. Only a person knows.
-            renamed = payout.reference and references and folded(payout.reference) not in references
-            if renamed or (edited and not tries.unpaid):
+            if _may_be_another(payout, tries) or (edited and not tries.unpaid):
                 tries.owner = payout
                 self.add_new(payout, _changes(payout, tries.current))
             else:
@@ -234,6 +232,21 @@ class _Planner:
             if tries.owner and not tries.unpaid and tries.owner.money != tries.current.money
             for mark in _marks(tries.current)
         }
+
+    def doubt_what_is_paid(self) -> None:
+        """A row may have been paid under another id, as when it was added afresh after it failed."""
+        paid = [tries for tries in self._tries if not tries.unpaid]
+        unowned = {tries.current.money: tries.current for tries in paid if not tries.owner}
+        by_reference = {folded(tries.current.reference): tries.current for tries in paid}
+        uses = Counter(folded(tries.current.reference) for tries in self._tries)
+        for row, step in self.steps.items():
+            if not step.sends or step.doubt:
+                continue
+            payout, reference = step.payout, folded(step.payout.reference)
+            # Rows with ids of their own may share a reference, which then names none of them.
+            is_key = reference and not (payout.given_id and uses[reference] > 1)
+            if earlier := (by_reference.get(reference) if is_key else None) or unowned.get(payout.money):
+                self.steps[row] = replace(step, doubt=_changes(payout, earlier))
 
     def add_new(self, payout: Payout, doubt: str | None = None) -> None:
         id = self._key_id(payout) if payout.key else self._next_place(payout)
@@ -272,29 +285,26 @@ class _Planner:
         return next(id for id in ids if id not in self._by_id)
 
 
+def _may_be_another(payout: Payout, tries: _Tries) -> bool:
+    """Under another key, a row may be another invoice, or this one renamed. Only a person knows."""
+    references = {folded(one.reference) for one in tries.payments if one.reference}
+    if payout.reference and references:
+        return folded(payout.reference) not in references
+    return bool(payout.given_id) and tries.unpaid
+
+
 def _changes(payout: Payout, earlier: Payment) -> str:
     where = "" if earlier.payee == payout.payee else " at another account"
     reference = f" under reference {earlier.reference}" if earlier.reference else ""
     if earlier.status in UNPAID:
         return (
             f"Row {payout.row} would pay {payout}, and {earlier}{where}{reference} is {earlier.status} "
-            "in this batch. If this row corrects that one, keep its reference."
+            "in this batch. If this row corrects that one, keep its reference or paymentId."
         )
     return (
         f"Row {payout.row} would pay {payout}, on top of {earlier}{where}{reference} "
         f"in this batch ({earlier.status})."
     )
-
-
-def _doubt_paid_references(steps: list[Step], payments: Iterable[Payment]) -> list[Step]:
-    """A reference names one payment, even if that was sent under the id of a row that had none."""
-    paid = {("reference", folded(one.reference)): one for one in payments if one.status not in UNPAID}
-    return [
-        replace(step, doubt=_changes(step.payout, paid[key]))
-        if step.sends and not step.doubt and (key := step.payout.key) and key in paid
-        else step
-        for step in steps
-    ]
 
 
 def _doubt_twins(steps: list[Step]) -> list[Step]:
