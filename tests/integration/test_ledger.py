@@ -179,7 +179,7 @@ def test_a_fee_is_booked_once_for_its_receipt(ledger, http, wallet):
         return [one["outcome"] for one in client.post("/api/Fees", json={"fees": fees}).json()["items"]]
 
     first, second = {"receipt": new_id()}, {"receipt": new_id(), "paymentId": new_id()}
-    assert outcomes(http, first, first) == ["booked", "already_booked"]
+    assert outcomes(http, first, first | {"provider": "M-Pesa"}) == ["booked", "already_booked"]
     with ledger_client(ledger, 1) as colleague:
         again = outcomes(colleague, first, first | {"amount": 61}, second | {"walletId": "other"}, second)
 

@@ -6,7 +6,7 @@ import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from threading import Event
 
 import httpx
@@ -16,7 +16,7 @@ import pytest
 from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Simulator
-from payonce.recovery.reconciliation import Applying, read_statement, reconcile
+from payonce.recovery.reconciliation import Applying, listing, read_statement, reconcile
 from payonce.runtime.database import to_json
 from payonce.schemas.base import utc_now
 from tests.support.adapters import requested
@@ -290,6 +290,67 @@ def test_applying_a_statement_acts_once(stack, merchant, simulator, tmp_path):
     assert silent not in {one["paymentId"] for one in second["differences"]}
     assert len(read_topic(stack.settings, "ledger-result", kind="fee")) == 2
     assert run(stack, whole, apply=Applying("operator-1")).applied.fees_already_booked == 0
+
+
+def decide(stack, payment_id, outcome):
+    path = f"/api/Cases/{case_of(stack, payment_id)['caseId']}/decision"
+    with recovery_client(stack) as recovery:
+        recovery.post(path, json={"outcome": outcome, "evidence": "A mistake"}).raise_for_status()
+
+
+def backdate(superuser, payment_id, days):
+    """As if all but its last step had been taken that long ago."""
+    [history] = superuser.execute(
+        "select to_json(history) from processor.payments where payment_id = %s", [payment_id]
+    ).fetchone()
+    then = utc_now() - timedelta(days=days)
+    steps = [json.dumps(step | {"at": then.isoformat()}) for step in history[:-1]] + [json.dumps(history[-1])]
+    superuser.execute(
+        "update processor.payments set created_at = %s, history = %s::json[] where payment_id = %s",
+        [then, steps, payment_id],
+    )
+    return then
+
+
+def test_a_wrong_success_decided_days_later_shows_on_the_statement_of_its_day(
+    stack, merchant, simulator, superuser
+):
+    body = collection(amount=1777, counterparty={"account": FORCING_ACCOUNTS["stays_pending"].phone})
+    unpaid = merchant.http.post("/api/Payments", json=body).json()
+    decide(stack, unpaid["paymentId"], "succeeded")
+    merchant.wait_for(unpaid["paymentId"], "succeeded")
+    sent_at = backdate(superuser, unpaid["paymentId"], days=3)
+    statement = simulator.statement(start=sent_at - timedelta(hours=2), end=sent_at + timedelta(hours=2))
+
+    assert "booked_not_moved" in kinds(run(stack, statement), unpaid["paymentId"])
+
+
+def test_a_statement_is_compared_from_the_start_of_its_day_in_nairobi(stack, simulator):
+    midnight = datetime(2026, 4, 3, tzinfo=UTC)
+    rows = [
+        "Receipt No,Completion Time,Details,Transaction Status,Paid In,Withdrawn",
+        "SAB0000001,02/04/2026 23:00:00,Pay Bill from 25470****123,Completed,5.00,0.00",
+        "SAB0000002,03/04/2026 01:00:00,Pay Bill from 25470****123,Completed,5.00,0.00",
+    ]
+    report = run(stack, "\n".join(rows).encode(), since=midnight, until=midnight + timedelta(days=1))
+
+    assert (kinds(report, "SAB0000001"), kinds(report, "SAB0000002")) == (set(), {"unknown_at_provider"})
+    assert "left out: 1." in report.providers[-1].note
+
+
+def test_a_range_lists_the_transfer_of_an_older_payment_that_we_take_for_unpaid(
+    stack, merchant, simulator, monkeypatch
+):
+    monkeypatch.setattr(listing, "CLOCK_SKEW", timedelta(0))
+    simulator.fault("stay_pending", payment_id=(payment := payout())["paymentId"])
+    for fault in ("callback_missing", "query_processing"):
+        simulator.fault(fault, payment_id=payment["paymentId"])
+    merchant.pay(payment)
+    merchant.wait_for(payment["paymentId"], "escalated")
+    since = utc_now()
+    simulator.release(payment["paymentId"])
+
+    assert kinds(run(stack, since=since), payment["paymentId"]) == {"moved_not_booked"}
 
 
 def test_dead_letters_are_listed_and_sent_again(stack, merchant, simulator):

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from payonce.recovery.reconciliation.matching import By, Candidate, lacking, match, resembles
-from payonce.recovery.reconciliation.statement import Line, Statement
+from payonce.recovery.reconciliation.fees import fees_of
+from payonce.recovery.reconciliation.matching import By, Candidate, lacking, match, misdated, resembles
+from payonce.recovery.reconciliation.statement import Charge, Line, Statement
 from payonce.schemas.ids import derive_id, short_code
 
 NOON = datetime(2026, 4, 3, 12, tzinfo=UTC)
@@ -34,6 +35,7 @@ CODE = short_code(derive_id(1))
         ([line(amount_minor=1)], [payment(receipt="R1")], [By.RECEIPT]),
         ([line(phone=None)], [payment(receipt="R1", proven=True)], [By.RECEIPT]),
         ([line(phone=None)], [payment(receipt="R1")], [By.DECISION]),
+        ([line()], [payment(), payment(2, receipt="R1", first_sent_at=NOON + HOUR)], [By.LIKENESS]),
         ([line(phone=("71", "123"))], [payment(receipt="R1")], [By.NOTHING]),
         (
             [line(paid_in=True, reference=CODE)],
@@ -58,6 +60,36 @@ CODE = short_code(derive_id(1))
 )
 def test_how_a_line_is_matched(lines, payments, expected):
     assert [one.by for one in match(lines, payments)] == expected
+
+
+@pytest.mark.parametrize(
+    ("at", "of_payment", "wrong"),
+    [
+        (NOON + 48 * HOUR, {"receipt": "R1", "proven": True}, False),
+        (NOON.replace(month=3, day=4), {"receipt": "R1", "proven": True}, True),
+        (NOON.replace(month=3, day=4), {"receipt": "R1"}, False),  # the operator may be the one who is wrong
+        (NOON.replace(month=12), {}, True),
+    ],
+)
+def test_a_line_whose_day_and_month_were_swapped_gives_itself_away(at, of_payment, wrong):
+    assert bool(misdated(match([line(at=at)], [payment(**of_payment)]), NOON + 72 * HOUR)) is wrong
+
+
+@pytest.mark.parametrize(
+    ("charges", "fee"),
+    [
+        ([[("R1", "R1", "charge", 6)], [("R1", "", "pay bill charge", 6)]], ("R1", 6)),
+        (
+            [[("R1", "", "charge", 6), ("R1", "", "withdrawal charge", 6)], [("R1", "", "charge", 6)]],
+            ("R1", 12),
+        ),
+        ([[("C1", "", "charge", 6)], [("C1", "R1", "charge", 6)]], ("C1", 6)),
+    ],
+)
+def test_a_charge_on_two_statements_is_one_fee(charges, fee):
+    statements = [Statement("s", [], [Charge(*one) for one in some]) for some in charges]
+    fees, others = fees_of(statements, match([line()], [payment(receipt="R1", proven=True)]))
+    assert ([(one.receipt, one.amount_minor) for one in fees], others) == ([fee], 0)
 
 
 DAY = (NOON - 12 * HOUR, NOON + 12 * HOUR)

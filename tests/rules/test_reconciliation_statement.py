@@ -119,6 +119,18 @@ def test_an_unreadable_statement_is_refused_with_row_and_cause(old, new, message
     assert message in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("title", "holds_payments"),
+    [
+        ("Account:,Utility Account", True),
+        ("Account:,Working Account", False),
+        ("Account: Working Account", False),
+    ],
+)
+def test_only_a_title_that_names_the_payments_account_speaks_for_it(title, holds_payments):
+    assert read(CLASSIC.replace("Account:,Utility Account", title)).of_payments_account is holds_payments
+
+
 def test_one_receipt_cannot_be_two_payments():
     with pytest.raises(Fatal, match="row 5: receipt TDA0000002 is on an earlier row"):
         read(NEWER + NEWER.splitlines()[1].replace("300.00", "400.00"))

@@ -71,8 +71,9 @@ class FeeResults(Model):
 
 
 def _fee_order(fee: Fee, index: int, actor: str) -> Order:
+    provider = "".join(filter(str.isalnum, fee.provider.lower()))  # "M-Pesa" is "mpesa"
     return Order(
-        derive_id("fee", fee.provider.lower(), fee.receipt.strip().upper()),
+        derive_id("fee", provider, fee.receipt.strip().upper()),
         fee.wallet,
         JournalKind.FEE,
         -fee.amount_minor(f"fees[{index}].amount"),

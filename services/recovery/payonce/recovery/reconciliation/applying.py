@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from payonce.providers.mpesa.capabilities import CURRENCY, NAIROBI, NAME
 from payonce.recovery.case_store import read_cases
 from payonce.recovery.desk import Desk, audit
+from payonce.recovery.reconciliation.fees import Fee
 from payonce.recovery.reconciliation.matching import By, Candidate, Match
 from payonce.recovery.reconciliation.report import Applied, Difference
-from payonce.recovery.reconciliation.stated import Fee, Findings
+from payonce.recovery.reconciliation.stated import Findings
 from payonce.recovery.reconciliation.workspace import Workspace
 from payonce.runtime.chunks import in_chunks
 from payonce.runtime.client import Client

@@ -23,7 +23,7 @@ async def load_list(
 ) -> Coverage:
     """A list that cannot be read to its end is a difference, so that the run cannot pass for clean."""
     name, currency = provider.capabilities.provider, provider.capabilities.currency
-    [earliest] = await work.fetch("earliest_success", provider=name)
+    [earliest] = await work.fetch("earliest_sendable", provider=name)
     since = min(work.since, earliest["min"] or work.since) - CLOCK_SKEW if work.since else _BEGINNING
     turns = _Turns(database, provider)
     rows: list[tuple[object, ...]] = []

@@ -14,6 +14,7 @@ from payonce.schemas.requests import Kind
 # Around a payment's attempts, when its line may be dated: clocks differ, and M-Pesa has a queue.
 BEFORE = timedelta(minutes=5)
 AFTER = timedelta(hours=1)
+_FAR = timedelta(days=20)  # swapping a date's day and month moves it further than this, if at all
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +93,14 @@ def _named(line: Line, holder: Candidate | None, referred: Candidate | None) -> 
     holder, referred = (
         one if one and line.paid_in == (one.kind == Kind.COLLECTION) else None for one in (holder, referred)
     )
+    if holder and holder.proven:
+        return Match(line, By.RECEIPT, holder)
     # A receipt that only an operator gave may be another payment's, so it is no proof by itself.
-    if holder and (holder.proven or holder.moving or (not referred and line.could_be_to(holder.account))):
+    if (
+        holder
+        and _in_time(line, holder)
+        and (holder.moving or (not referred and line.could_be_to(holder.account)))
+    ):
         return Match(line, By.RECEIPT, holder)
     if referred:
         return Match(line, By.REFERENCE, referred)
@@ -103,17 +110,29 @@ def _named(line: Line, holder: Candidate | None, referred: Candidate | None) -> 
     return Match(line, By.NOTHING)
 
 
+def _in_time(line: Line, payment: Candidate, before: timedelta = BEFORE, after: timedelta = AFTER) -> bool:
+    first, last = payment.first_sent_at, payment.last_sent_at
+    return bool(first and last and first - before <= line.at <= last + after)
+
+
 def resembles(line: Line, payment: Candidate) -> bool:
     """For money going out. A collection of ours always carries its reference."""
-    return bool(
+    return (
         not line.paid_in
         and payment.kind != Kind.COLLECTION
         and line.amount_minor == payment.amount_minor
-        and payment.first_sent_at
-        and payment.last_sent_at
-        and payment.first_sent_at - BEFORE <= line.at <= payment.last_sent_at + AFTER
+        and _in_time(line, payment)
         and line.could_be_to(payment.account)
     )
+
+
+def misdated(matches: Iterable[Match], now: datetime) -> Line | None:
+    """A spreadsheet that takes days for months changes a title's dates too, and then only we can tell."""
+    for one in matches:
+        known = one.by is By.RECEIPT and one.payment and one.payment.first_sent_at and one.payment
+        if one.line.at > now + _FAR or (known and not _in_time(one.line, known, _FAR, _FAR)):
+            return one.line
+    return None
 
 
 def lacking(

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 
 from payonce.providers.interface import Provider, RecordKeeper
+from payonce.providers.mpesa.capabilities import NAIROBI
 from payonce.providers.registry import open_providers
 from payonce.providers.settings import MpesaSettings
 from payonce.recovery.reconciliation.applying import Applying, apply_findings
@@ -22,6 +23,7 @@ from payonce.runtime.publisher import check_deployment
 from payonce.runtime.settings import Settings, load
 from payonce.schemas.base import utc_now
 
+_ALMOST_A_DAY = timedelta(days=1, microseconds=-1)
 _CHECKS = (
     "check_requests",
     "check_every_payment_was_requested",
@@ -51,6 +53,9 @@ async def reconcile(
         raise Fatal("The range must start before it ends.")
     if apply and not statements:
         raise Fatal("There is nothing to apply without a statement.")
+    if statements:
+        # A statement's days are Nairobi's. A range cut at another midnight would miss some hours of each.
+        since, until = since and _start_of_day(since), until and _start_of_day(until + _ALMOST_A_DAY)
     started_at, mpesa = utc_now(), load(MpesaSettings)
     stated = [(statement, kinds_of(statement, mpesa)) for statement in statements]
     async with (
@@ -103,6 +108,10 @@ async def reconcile(
 async def last_run(connection: Connection) -> LastRun | None:
     row = await fetch_one(connection, SQL["last_run"])
     return LastRun(**row) if row else None
+
+
+def _start_of_day(moment: datetime) -> datetime:
+    return datetime.combine(moment.astimezone(NAIROBI), time.min, NAIROBI)
 
 
 async def _check_ourselves(database: Database, work: Workspace, replay: Replay, journals: int) -> None:

@@ -2,15 +2,25 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from payonce.providers.mpesa.capabilities import CURRENCY, NAME
+from payonce.providers.mpesa.capabilities import CURRENCY, NAIROBI, NAME
 from payonce.providers.settings import MpesaSettings
-from payonce.recovery.reconciliation.matching import By, Candidate, Match, lacking, match, resembles
+from payonce.recovery.reconciliation.fees import Fee, fees_of
+from payonce.recovery.reconciliation.matching import (
+    AFTER,
+    By,
+    Candidate,
+    Match,
+    lacking,
+    match,
+    misdated,
+    resembles,
+)
 from payonce.recovery.reconciliation.report import Coverage, Difference
-from payonce.recovery.reconciliation.statement import Charge, Line, Statement
+from payonce.recovery.reconciliation.statement import Line, Statement
 from payonce.recovery.reconciliation.workspace import SQL, Workspace
 from payonce.runtime.database import uuid_array
 from payonce.runtime.errors import Fatal
@@ -21,13 +31,6 @@ from payonce.schemas.requests import Kind
 # A payment this near the edge of a period may be on the neighbouring statement.
 _EDGE = timedelta(seconds=5)
 _GUESSED = "Only its amount, time and masked phone say that this line is this payment's."
-
-
-@dataclass(frozen=True)
-class Fee:
-    receipt: str
-    amount_minor: int
-    payment: Candidate
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,12 @@ async def compare_statements(work: Workspace, statements: Sequence[tuple[Stateme
     lines = sorted(unique.values(), key=lambda line: (line.at, line.receipt))
     payments = await _candidates(work, lines)
     matches = match(lines, payments)
+    if line := misdated(matches, utc_now()):
+        name = next(one.name for one, _ in statements if line in one.lines)
+        raise Fatal(
+            f"{name} dates receipt {line.receipt} {line.at.astimezone(NAIROBI):%d %B %Y}, which cannot be "
+            "right. A spreadsheet may have taken its days for months. Export the statement again."
+        )
     await work.copy("movements", [_movement(one) for one in matches if one.by is not By.RIVALRY])
     await work.analyze("movements")
     contested = await _report_rivals(work, [one.line for one in matches if one.by is By.RIVALRY], payments)
@@ -78,12 +87,18 @@ async def compare_statements(work: Workspace, statements: Sequence[tuple[Stateme
                 kinds=held,
                 start=start,
                 end=end,
+                after=AFTER,
                 contested=uuid_array(contested),
             )
         notes.append(f"{statement.name}: {statement.describe(utc_now())}, {_plural(held)}.")
 
-    in_range = [one for one in matches if _in_range(work, one.line)]
-    fees, others = _fees({charge for one, _ in statements for charge in one.charges}, in_range)
+    # A payment that waits for this line gets it, however old the line is.
+    in_range = [
+        one for one in matches if _in_range(work, one.line) or (one.payment and not one.payment.proven)
+    ]
+    if left_out := len(matches) - len(in_range):
+        notes.append(f"Lines outside the time range, which were left out: {left_out}.")
+    fees, others = fees_of([one for one, _ in statements], in_range)
     if others:
         notes.append(f"Charges that belong to no matched payment, and are never booked: {others}.")
     return Findings(
@@ -146,26 +161,6 @@ async def _report_rivals(work: Workspace, lines: Sequence[Line], payments: Seque
         for line in unexplained
     )
     return contested
-
-
-def _fees(charges: set[Charge], matches: Sequence[Match]) -> tuple[list[Fee], int]:
-    """The charges of each receipt as one fee, and how many are nobody's."""
-    payers: Mapping[str, Candidate] = {
-        one.line.receipt: one.proven
-        for one in matches
-        if one.proven and one.proven.amount_minor == one.line.amount_minor
-    }
-    totals: dict[tuple[str, str], int] = defaultdict(int)
-    for charge in charges:
-        totals[charge.receipt, charge.receipt if charge.receipt in payers else charge.linked] += (
-            charge.amount_minor
-        )
-    fees = [
-        Fee(receipt, amount_minor, payers[paid])
-        for (receipt, paid), amount_minor in sorted(totals.items())
-        if paid in payers and amount_minor > 0
-    ]
-    return fees, len(totals) - len(fees)
 
 
 def _in_range(work: Workspace, line: Line) -> bool:

@@ -132,7 +132,7 @@ def read_statement(content: bytes, name: str) -> Statement:
             with _at(name, reader.times[moment]):
                 raise TableError("its time is outside the statement's period. Export the statement again.")
     shortcode = re.match(r"[0-9]+", str(titles.get("shortcode", (0, ""))[1]))
-    account = str(titles.get("account", (0, "utility"))[1]).lower()
+    account = str(titles.get("account", (0, ""))[1]).lower()
     return Statement(
         name=name,
         lines=list(reader.lines.values()),

@@ -1,7 +1,9 @@
 -- The providers' records against the payments.
 
--- name: earliest_success
-select min(created_at) from pg_temp.payments where provider = %(provider)s and in_range and status = 'succeeded'
+-- name: earliest_sendable
+-- A transfer is listed by when it was made, and one that we take for failed may have been completed since.
+select min(created_at) from pg_temp.payments
+where provider = %(provider)s and in_range and status not in ('scheduled', 'funding')
 
 -- name: find_moving
 -- Payments whose money may have moved without their having had the chance to say so: admitted or changed
@@ -60,6 +62,7 @@ where provider = %(provider)s and in_range and status = 'succeeded'
 
 -- name: check_stated
 -- Only a payment that was both sent and settled within the statement's period has to be on it.
+-- An operator's word may come days later, so that counts from the last attempt.
 with absent as materialized (
     select * from pg_temp.payments p
     where provider = %(provider)s and in_range and status = 'succeeded' and kind = any(%(kinds)s::text[])
@@ -74,7 +77,10 @@ select 'booked_not_moved', payment_id, absent.amount_minor, absent.currency, abs
        'The payment succeeded, and the statement for its period lacks it.'
 from absent join processor.payment_view using (payment_id)
 where (jsonb_path_query_first(history::jsonb, '$[*] ? (@.event == "claimed").at') #>> '{}')::timestamptz >= %(start)s
-  and (jsonb_path_query_first(history::jsonb, '$[*] ? (@.status == "succeeded").at') #>> '{}')::timestamptz <= %(end)s
+  and least((jsonb_path_query_first(history::jsonb, '$[*] ? (@.status == "succeeded").at') #>> '{}')::timestamptz,
+            case when not proven then
+                (jsonb_path_query_array(history::jsonb, '$[*] ? (@.event == "claimed").at') ->> -1)::timestamptz + %(after)s
+            end) <= %(end)s
 
 -- name: ids_of_provider
 select payment_id::text from pg_temp.payments where provider = %(provider)s
