@@ -5,9 +5,12 @@ from pydantic import HttpUrl
 
 from payonce.ingest.webhooks.addresses import is_allowed, url_fault
 from payonce.ingest.webhooks.courier import Attempt
+from payonce.ingest.webhooks.outcomes import may_be_outcome
 from payonce.ingest.webhooks.sender import next_step
 from payonce.ingest.webhooks.settings import WebhookSettings
+from payonce.runtime.database import to_json
 from payonce.schemas.base import utc_now
+from tests.support.rules import ACKNOWLEDGED, ESCALATED, PAID, sent
 
 INTERNAL = [
     *("10.0.0.1", "172.16.0.1", "192.168.1.1", "169.254.169.254", "100.64.0.1", "0.0.0.0", "168.63.129.16"),
@@ -65,3 +68,18 @@ def test_by_default_retries_run_for_a_day_and_loopback_is_refused():
     settings = WebhookSettings()
     assert sum(settings.retry_schedule_seconds) >= 86_400
     assert not settings.allow_loopback
+
+
+@pytest.mark.parametrize(
+    ("events", "told"),
+    [
+        ([ACKNOWLEDGED], False),
+        ([PAID], True),
+        (["query succeeded", PAID], False),
+        ([*ESCALATED, "decide succeeded"], True),
+        ([*ESCALATED, "decide succeeded", PAID], False),
+        ([*ESCALATED, "decide failed", PAID], True),
+    ],
+)
+def test_only_a_change_of_outcome_is_told_even_to_an_endpoint_that_heard_nothing_before(events, told):
+    assert may_be_outcome(to_json(sent("push", *events)).encode()) is told

@@ -38,6 +38,7 @@ class Step(Model):
     # expired, escalation, decision, receipt_lost, or the source of a piece of evidence.
     event: Label
     status: Status
+    status_kept: Literal[True] | None = None  # a new version, with the status of the one before
     attempt: int | None = None
     outcome: Label | None = None
     reason: Label | None = None

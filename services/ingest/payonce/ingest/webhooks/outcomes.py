@@ -47,11 +47,11 @@ class _Delivery(Model):
 
 
 def may_be_outcome(record: bytes) -> bool:
-    return _AN_OUTCOME.search(record) is not None
+    """A late receipt makes a new version of a success. A shop that was told again might ship again."""
+    return _AN_OUTCOME.search(record) is not None and b'"statusKept":true' not in record
 
 
 def is_news(message: Message, last_version: int, last_type: str | None) -> bool:
-    """A late receipt makes a new version of a success. A shop that was told again might ship again."""
     return message.data.version > last_version and message.type != last_type
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
-from typing import Any
+from typing import Any, Literal
 
 from payonce.schemas.payments import Payment, Status, Step
 
@@ -49,6 +49,7 @@ class Move:
         payment = self.payment
         version, status = payment.version + 1, changes.get("status", payment.status)
         changes["version"] = version
-        changes["step"] = Step(version=version, at=self.now, status=status, **told)
+        kept: Literal[True] | None = True if status is payment.status else None
+        changes["step"] = Step(version=version, at=self.now, status=status, status_kept=kept, **told)
         changes["has_case"] = payment.has_case or status is Status.ESCALATED or "dispute" in told
         return payment.model_copy(update=changes)
