@@ -80,7 +80,7 @@ def test_the_idempotency_key_rules(stack, shop, merchant):
     first = send(shop, body, key)
     assert (first.status_code, "Idempotent-Replayed" in first.headers) == (202, False)
 
-    respelt = json.dumps(dict(reversed(body.items())), indent=3)
+    respelt = json.dumps(dict(reversed(body.items())) | {"amount": 450.0}, indent=3)
     headers = {"Idempotency-Key": key, "Content-Type": "application/json"}
     again = shop.http.post(PAYMENTS, content=respelt, headers=headers)
     assert (again.status_code, again.text, again.headers["Idempotent-Replayed"]) == (202, first.text, "true")

@@ -126,6 +126,8 @@ class Client:
         sentence = str(detail).rstrip(".") + "."
         if (field := problem.get("field")) and field not in sentence:
             sentence = f"{field}: {sentence}"
+        if "Idempotent-Replayed" in response.headers:
+            return f"{sentence} That was this key's first answer. Once the cause is put right, use a new key."
         return f"{sentence} Check {self._key_setting}." if response.status_code == 401 else sentence
 
 

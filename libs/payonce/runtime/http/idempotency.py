@@ -81,9 +81,12 @@ class Write:
                 )
 
 
-def _number(value: Decimal) -> str:
+def _number(value: Decimal) -> str | int:
     text = str(value)
-    return text if "E" in text or "." not in text else text.rstrip("0").rstrip(".")
+    if "E" in text:
+        return text
+    text = text.rstrip("0").rstrip(".") if "." in text else text
+    return text if "." in text or len(text) > 100 else int(text)
 
 
 def _response(status: int, body: str, headers: dict[str, str] | None = None) -> Response:

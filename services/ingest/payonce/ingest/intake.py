@@ -28,9 +28,10 @@ _REPORTED_AT_ONCE = 1000
 
 @dataclass(frozen=True)
 class Intake:
-    _transactional: SharedWriter
-    _plain: SharedWriter
-    _unreported: list[Outgoing] = field(default_factory=list)
+    _together: SharedWriter
+    _singly: SharedWriter
+    _results: SharedWriter  # apart, so that trouble on a topic of requests loses no callback
+    _unreported: list[Outgoing] = field(default_factory=list, init=False)
 
     async def request(self, requests: Sequence[PaymentRequested | CancelRequested]) -> None:
         """Publishes all or none. After an Outage it may have been either."""
@@ -41,13 +42,13 @@ class Intake:
             if _is_urgent(request):
                 records.append(record._replace(topic=Topic.PROMPT_REQUESTED))
         # One record is whole without a transaction, which would cost Kafka five more requests.
-        await (self._transactional if len(records) > 1 else self._plain).write(records)
+        await (self._together if len(records) > 1 else self._singly).write(records)
         _ACCEPTED.inc(len(requests))
 
     async def report(self, result: Evidence | Notice) -> None:
         record = Outgoing.of(Topic.PROVIDER_RESULT, result)
         try:
-            await self._plain.write([record])
+            await self._results.write([record])
         except Outage:
             # M-Pesa does not call twice, and no query gives a collection's receipt.
             if len(self._unreported) < _MOST_UNREPORTED:
@@ -56,7 +57,7 @@ class Intake:
 
     async def report_again(self) -> None:
         while taken := self._unreported[:_REPORTED_AT_ONCE]:
-            await self._plain.write(taken)
+            await self._results.write(taken)
             del self._unreported[: len(taken)]
 
 
@@ -76,8 +77,11 @@ def _transactional_id(settings: Settings) -> str:
 
 async def start_intake(process: Process, database: Database) -> Intake:
     kafka = process.settings.kafka
-    transactional = await process.enter(Producer(kafka, _transactional_id(process.settings)))
-    plain = await process.enter(Producer(kafka))
+    producers = {
+        "batches": await process.enter(Producer(kafka, _transactional_id(process.settings))),
+        "requests": await process.enter(Producer(kafka)),
+        "callbacks": await process.enter(Producer(kafka)),
+    }
     admin = Admin(kafka)
     checked = asyncio.Event()
 
@@ -89,7 +93,7 @@ async def start_intake(process: Process, database: Database) -> Intake:
                 async with database.connection() as connection:
                     await check_deployment(connection, cluster_id, kafka.prefix)
             checked.set()
-            await asyncio.gather(transactional.connect(), plain.connect())
+            await asyncio.gather(*(producer.connect() for producer in producers.values()))
         except Outage:
             process.readiness["kafka"] = False
             raise
@@ -107,6 +111,6 @@ async def start_intake(process: Process, database: Database) -> Intake:
 
     process.readiness["kafka"] = False
     process.keep_running("kafka", check_kafka, pause=_CHECK_EVERY_SECONDS)
-    intake = Intake(start_writer("transactions", transactional), start_writer("records", plain))
+    intake = Intake(*(start_writer(name, producer) for name, producer in producers.items()))
     process.keep_running("late callbacks", intake.report_again, pause=1)
     return intake

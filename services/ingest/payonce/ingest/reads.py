@@ -44,6 +44,8 @@ def not_found(what: str) -> Problem:
         f"You have no {what} with this id. If you have just sent it, it may still be on its way: "
         "ask again, or send it again unchanged. Do not use new ids."
     )
+    if what == "batch":
+        detail += " A payment that was sent before stays in its first batch."
     return Problem(404, f"{what}_not_found", detail)
 
 
