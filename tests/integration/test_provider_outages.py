@@ -71,6 +71,24 @@ def test_an_unreachable_provider_fails_nothing_opens_no_case_and_all_are_paid_af
     shop.books_show("bank", posted=-4)
 
 
+def test_payments_go_on_while_only_the_status_api_is_refused(shop):
+    def bank():
+        states = shop.operators[0].get("/api/Providers").json()["items"]
+        return next(
+            (one["condition"], one["queriesFailing"]) for one in states if one["provider"] == "increase"
+        )
+
+    pending = shop.send("bank", "stay_pending", "callback_missing", ("bad_credentials", {"call": "query"}))
+    eventually(bank, equals=("ok", True))
+    shop.ends(shop.send("bank"), "succeeded", moved=1)
+    assert (bank(), shop.calls(pending)) == (("ok", True), (1, 1))
+
+    shop.simulator.clear(payment_id=pending)
+    shop.simulator.release(pending)
+    shop.operators[0].post("/api/Providers/increase/resume").raise_for_status()
+    shop.ends(pending, "succeeded", moved=1)
+
+
 def test_two_copies_share_one_rate_limit(stack, shop):
     began = time.monotonic()
     batch = shop.pay(*[payout() for _ in range(4 * RATE)])

@@ -82,3 +82,20 @@ def test_a_pause_of_what_goes_out_leaves_the_gate_open_and_outlasts_a_throttle()
     gate = gate.pause(at(2), "throttled")
     assert (gate.condition(at(30)), gate.pause_reason) == ("paused", "float_empty")
     assert gate.resume().outgoing_paused_until < NOW
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [Gate().after_calls([False] * 5, NOW, queries=True), Gate().pause(at(5), "misconfigured", queries=True)],
+)
+def test_a_failing_status_api_holds_up_no_submit(failing):
+    probes, submits = greedy(failing, RATE, 60, queries=[True, False])
+    assert (failing.condition(NOW), probes) == ("ok", 7)
+    assert submits >= 59 * RATE
+
+
+def test_answered_queries_let_nothing_through_to_a_dead_submit_api():
+    gate = Gate().after_calls([False] * 5, NOW).after_calls([True], NOW, queries=True)
+    probes, queries = greedy(gate, RATE, 60, queries=[False, True])
+    assert probes == 7
+    assert queries >= 29 * RATE

@@ -30,21 +30,26 @@ async def save_gate(connection: Connection, provider: str, gate: Gate) -> None:
 
 
 async def observe(connection: Connection, provider: str, evidence: Sequence[Evidence], now: datetime) -> None:
-    """Tells the gate how calls went. Locks it only if that changes it, which is rare."""
+    """Tells the gate how submits went, or else queries. Locks it only if that changes it, which is rare."""
     known = await read_gate(connection, provider)
     if _after(known, evidence, now) != known:
         await save_gate(connection, provider, _after(await lock_gate(connection, provider), evidence, now))
 
 
 def _after(gate: Gate, evidence: Sequence[Evidence], now: datetime) -> Gate:
-    news = [one for one in evidence if (now - one.at).total_seconds() < _NEWS_SECONDS]
+    # Recovery reports its own queries as their round ends, which the slowest of them may hold up.
+    queries = all(one.source is Source.QUERY for one in evidence)
+    news = [one for one in evidence if queries or (now - one.at).total_seconds() < _NEWS_SECONDS]
     # A claim that its holder gave up says nothing about the provider.
     calls = [one for one in news if one.source is not Source.CALLBACK and one.reason != Reason.LEASE_OVER]
-    gate = gate.after_calls(map(_answered, calls), now)
+    gate = gate.after_calls(map(_answered, calls), now, queries=queries)
     for one in news:
         if one.pause_seconds:
-            pause = gate.pause_outgoing if one.pause_scope else gate.pause
-            gate = pause(min(one.at, now) + timedelta(seconds=one.pause_seconds), one.reason)
+            until = min(one.at, now) + timedelta(seconds=one.pause_seconds)
+            if one.pause_scope and not queries:
+                gate = gate.pause_outgoing(until, one.reason)
+            else:
+                gate = gate.pause(until, one.reason, queries=queries)
     return gate
 
 

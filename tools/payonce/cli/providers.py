@@ -26,7 +26,12 @@ def _meaning(state: Row) -> str:
     return "Taking payments."
 
 
-_COLUMNS: Columns = {"Provider": "provider", "Condition": "condition", "Meaning": _meaning}
+_COLUMNS: Columns = {
+    "Provider": "provider",
+    "Condition": "condition",
+    "Meaning": _meaning,
+    "Status queries": lambda state: "failing" if state["queriesFailing"] else "ok",
+}
 
 
 @app.command("list")

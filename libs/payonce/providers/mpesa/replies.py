@@ -108,7 +108,7 @@ def _read_query_error(reply: Reply) -> Finding:
             Outcome.UNKNOWN, Reason.NOT_FOUND if missing else Reason.IN_PROGRESS, code=code, detail=detail
         )
     if error.reason in (Reason.BAD_CREDENTIALS, Reason.MISCONFIGURED):
-        # It may be this API's fault alone. As a pause it would come back for ever, and stop every submit.
+        # Asking again will not help, so it uses up a check, and the payment reaches a person on time.
         return error.model_copy(update={"outcome": Outcome.UNKNOWN, "pause_seconds": None})
     return unanswered(error)
 

@@ -80,7 +80,7 @@ class Checker:
         self._database = database
         self._provider = provider
         self._name = provider.capabilities.provider
-        self._cases_asked_at = utc_now()
+        self._cases_asked_at = utc_now() - timedelta(hours=1)  # an outage may have ended while it was down
 
     async def check_due(self) -> None:
         async with self._database.connection() as connection:
@@ -95,7 +95,7 @@ class Checker:
             await self._record([job for job, _ in asking], answers)
 
     async def recheck_after_outage(self) -> None:
-        """When the breaker closes, the provider may know about the cases that its outage left."""
+        """When a breaker closes, the provider may know about the cases that its outage left."""
         async with self._database.connection() as connection:
             recovered_at = (await read_gate(connection, self._name)).recovered_at
             if recovered_at <= self._cases_asked_at:

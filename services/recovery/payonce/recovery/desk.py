@@ -65,6 +65,7 @@ class ProviderState(Model):
     paused_until: datetime | None
     pause_reason: str | None
     outgoing_only: bool  # the pause holds back payouts and refunds, and nothing else
+    queries_failing: bool
 
 
 @dataclass(frozen=True)
@@ -241,5 +242,6 @@ def _state(provider: str, gate: Gate) -> ProviderState:
         held_by=gate.held_by,
         paused_until=gate.pauses_end if paused else None,
         pause_reason=gate.pause_reason if paused else None,
-        outgoing_only=paused and now >= gate.paused_until and not (gate.held_by or gate.tripped),
+        outgoing_only=paused and not (gate.held_by or gate.submits.tripped),
+        queries_failing=gate.queries.failing(now),
     )

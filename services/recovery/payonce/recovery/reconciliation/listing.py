@@ -67,8 +67,8 @@ class _Turns:
         async with self._database.transaction() as connection:
             gate, now = await lock_gate(connection, self._name), utc_now()
             # The last page may have been the breaker's probe, and this one is asked for because it came.
-            if self._answered and gate.condition(now) == "tripped":
-                gate = gate.after_calls([True], now)
+            if self._answered and gate.queries.tripped:
+                gate = gate.after_calls([True], now, queries=True)
             self._answered = False
             allowed = gate.allowance(now, self._rate, queries=True) > 0
             await save_gate(

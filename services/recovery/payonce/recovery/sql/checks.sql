@@ -22,11 +22,13 @@ select payment_id::text from cases where status = 'open' and payment_status = 'e
 select true from checks where provider = %(provider)s and next_at <= %(now)s limit 1
 
 -- name: lock_due
+-- The schedule first, then the newest prompt: a recheck of an outage's cases must not hold up live payments.
+-- Those that went unanswered come last and take turns, or one of them could take every probe.
 select payment_id::text, version, attempt, done, due_at, prompted_at,
        (select snapshot::text from processor.payment_view as payment
         where payment.payment_id = checks.payment_id) as snapshot
 from checks where provider = %(provider)s and next_at <= %(now)s
-order by next_at limit %(limit)s
+order by leased_until, case when due_at <= %(now)s then due_at end, prompted_at desc limit %(limit)s
 for update skip locked
 
 -- name: lease
