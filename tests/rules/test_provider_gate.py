@@ -99,3 +99,9 @@ def test_answered_queries_let_nothing_through_to_a_dead_submit_api():
     probes, queries = greedy(gate, RATE, 60, queries=[False, True])
     assert probes == 7
     assert queries >= 29 * RATE
+
+
+def test_a_breaker_raises_no_alarm_once_nothing_waits_behind_it():
+    idle = Gate().after_calls([False] * 5, NOW)
+    assert (idle.condition(at(300)), idle.allowance(at(300), RATE)) == ("ok", 1)
+    assert idle.spend(1, at(300), RATE).condition(at(300)) == "tripped"

@@ -93,7 +93,7 @@ class Gate(Model):
         """For submits: `held`, `paused`, `tripped` or `ok`."""
         if self.held_by:
             return "held"
-        return "paused" if now < self.pauses_end else "tripped" if self.submits.tripped else "ok"
+        return "paused" if now < self.pauses_end else "tripped" if self.submits.failing(now) else "ok"
 
     def allowance(self, now: datetime, rate: float, *, queries: bool = False) -> int:
         """How many calls may start now."""
