@@ -117,6 +117,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'payonce_provider_queries_failing{provider="increase"}', values: 1+0x9}
+    alert_rule_test:
+      - {alertname: PayonceQueriesFailing, eval_time: 4m}
+      - alertname: PayonceQueriesFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, provider: increase}
+            exp_annotations:
+              summary: increase answers no status query, so quiet payments cannot be confirmed.
+
+  - interval: 1m
+    input_series:
       - {series: 'payonce_reconciliation_differences', values: 0 0 3 3}
     alert_rule_test:
       - {alertname: PayonceReconciliationDifference, eval_time: 1m}

@@ -54,6 +54,13 @@ groups:
         annotations:
           summary: Payments wait because {{ $labels.provider }} is paused or not answering.
 
+      - alert: PayonceQueriesFailing
+        expr: max by (provider) (payonce_provider_queries_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.provider }} answers no status query, so quiet payments cannot be confirmed."
+
       - alert: PayonceReconciliationDifference
         expr: max(payonce_reconciliation_differences) > 0
         labels: {severity: critical}

@@ -56,6 +56,20 @@ def state_of(shop, provider):
     return next((one["condition"], one["pauseReason"]) for one in states if one["provider"] == provider)
 
 
+def test_a_recheck_outlives_the_copy_that_began_it(stack, shop):
+    # First in the file: after an outage, a restart would recheck every case anyway.
+    payment_id = shop.send("bank", "stay_pending", "callback_missing")
+    case = shop.case(payment_id, "checks_exhausted")
+    shop.simulator.release(payment_id)
+    shop.simulator.fault("hang_before_acting", payment_id=payment_id, call="query", times=1)
+    _, queries = shop.calls(payment_id)
+    shop.act(case, "recheck").raise_for_status()
+    eventually(lambda: shop.calls(payment_id), equals=(1, queries + 1))
+    stack.kill("recovery")
+    stack.start("recovery")
+    shop.ends(payment_id, "succeeded", moved=1)
+
+
 def test_an_unreachable_provider_fails_nothing_opens_no_case_and_all_are_paid_after(shop):
     pending = shop.send("bank", "stay_pending", "callback_missing")
     shop.wait_for(pending, "pending")
@@ -144,19 +158,6 @@ def test_a_one_person_team_decides_alone(shop):
     assert proposal["approvedBy"] == proposal["proposedBy"]
     assert shop.ends(payment_id, "failed", moved=0)["reason"] == "decided_by_operator"
     shop.case(payment_id, "attempts_exhausted", "closed")
-
-
-def test_a_recheck_outlives_the_copy_that_began_it(stack, shop):
-    payment_id = shop.send("bank", "stay_pending", "callback_missing")
-    case = shop.case(payment_id, "checks_exhausted")
-    shop.simulator.release(payment_id)
-    shop.simulator.fault("hang_before_acting", payment_id=payment_id, call="query", times=1)
-    _, queries = shop.calls(payment_id)
-    shop.act(case, "recheck").raise_for_status()
-    eventually(lambda: shop.calls(payment_id), equals=(1, queries + 1))
-    stack.kill("recovery")
-    stack.start("recovery")
-    shop.ends(payment_id, "succeeded", moved=1)
 
 
 def test_a_settlement_date_is_a_day_in_the_configured_zone(stack, shop):

@@ -35,6 +35,7 @@ CODE = short_code(derive_id(1))
         ([line(amount_minor=1)], [payment(receipt="R1")], [By.RECEIPT]),
         ([line(phone=None)], [payment(receipt="R1", proven=True)], [By.RECEIPT]),
         ([line(phone=None)], [payment(receipt="R1")], [By.DECISION]),
+        ([line(at=NOON + 2 * HOUR)], [payment(receipt="R1")], [By.DECISION]),
         ([line()], [payment(), payment(2, receipt="R1", first_sent_at=NOON + HOUR)], [By.LIKENESS]),
         ([line(phone=("71", "123"))], [payment(receipt="R1")], [By.NOTHING]),
         (
@@ -68,6 +69,7 @@ def test_how_a_line_is_matched(lines, payments, expected):
         (NOON + 48 * HOUR, {"receipt": "R1", "proven": True}, False),
         (NOON.replace(month=3, day=4), {"receipt": "R1", "proven": True}, True),
         (NOON.replace(month=3, day=4), {"receipt": "R1"}, False),  # the operator may be the one who is wrong
+        (NOON.replace(month=3, day=4), {"receipt": "R1", "proven": True, "heard": ["statement/R1"]}, False),
         (NOON.replace(month=12), {}, True),
     ],
 )

@@ -70,6 +70,8 @@ def test_an_edit_that_moves_the_same_money_is_already_sent(sent, now):
         (ANN_1, replace(ANN_1, amount_minor=2000)),
         (ANN_1, replace(BOB, reference="A1")),
         (ANN_1, replace(ANN, reference="A2")),
+        (replace(ANN, name=None), replace(ANN_1, name=None, account=NEW_PHONE)),
+        (replace(ANN_1, name=None), replace(ANN, name=None, account=NEW_PHONE)),
     ],
 )
 def test_a_change_to_a_paid_row_is_doubted_and_if_agreed_is_paid_once(sent, now):

@@ -113,7 +113,14 @@ class Checker:
             connection = change.connection
             gate, now = await lock_gate(connection, self._name), utc_now()
             limit = min(_AT_ONCE, gate.allowance(now, rate, queries=True))
-            rows = await fetch_all(connection, SQL["lock_due"], provider=self._name, now=now, limit=limit)
+            rows = await fetch_all(
+                connection,
+                SQL["lock_due"],
+                provider=self._name,
+                now=now,
+                limit=limit,
+                probing=gate.queries.tripped,
+            )
             jobs = [self._job(row, now) for row in rows]
             if not jobs:
                 return []

@@ -25,6 +25,9 @@ from payonce.schemas.topics import Topic
 _OPEN = Gauge("payonce_open_cases", "Cases that wait for a person")
 _OLDEST = Gauge("payonce_oldest_case_seconds", "The age of the oldest open case")
 _STOPPED = Gauge("payonce_provider_stopped", "1 while a pause or the breaker holds calls back", ["provider"])
+_QUERIES_FAILING = Gauge(
+    "payonce_provider_queries_failing", "1 while status queries only probe", ["provider"]
+)
 _DIFFERENCES = Gauge("payonce_reconciliation_differences", "Differences that the last reconciliation found")
 _RECONCILED = Gauge("payonce_reconciliation_timestamp_seconds", "When it finished; 0 before the first")
 
@@ -56,6 +59,7 @@ async def _measure(desk: Desk) -> None:
             _RECONCILED.set(run.finished_at.timestamp())
     for state in await desk.provider_states():
         _STOPPED.labels(state.provider).set(state.condition != "ok")
+        _QUERIES_FAILING.labels(state.provider).set(state.queries_failing)
     tallies, now = await desk.tally(CaseFilter(status="open")), utc_now()
     _OPEN.set(sum(tally.count for tally in tallies))
     _OLDEST.set(max(((now - tally.oldest_opened_at).total_seconds() for tally in tallies), default=0))

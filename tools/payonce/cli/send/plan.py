@@ -51,6 +51,10 @@ class Content:
         return self.payee, self.amount_minor
 
     @property
+    def wage(self) -> tuple[str, str, int]:
+        return folded(self.name), self.currency, self.amount_minor
+
+    @property
     def whole(self) -> tuple[Payee, int, str, str, str]:
         return *self.money, folded(self.name), folded(self.description), folded(self.reference)
 
@@ -134,8 +138,9 @@ class _Tries:
 _LIKE_AN_EDIT: tuple[Callable[[Content], Hashable], ...] = (
     lambda one: folded(one.reference) or None,
     lambda one: one.payee,
-    # With no names, everyone on one wage is alike, and only references tell them apart.
-    lambda one: (folded(one.name), one.currency, one.amount_minor) if one.name or not one.reference else None,
+    # With no names, everyone on one wage is alike, unless both the row and the payment have a reference.
+    lambda one: None if isinstance(one, Payout) and one.reference and not one.name else one.wage,
+    lambda one: None if isinstance(one, Payment) and one.reference else one.wage,
     lambda one: folded(one.name) or None,
 )
 

@@ -57,13 +57,12 @@ async def apply_findings(database: Database, work: Workspace, findings: Findings
 def _evidence(match: Match) -> Evidence | None:
     """None if the line is no proof, or would tell the processor nothing new."""
     line, payment = match.line, match.proven
-    evidence_id = f"statement/{line.receipt}"
-    if payment is None or evidence_id in payment.heard:
+    if payment is None or line.evidence_id in payment.heard:
         return None
     if payment.proven and (payment.receipt, payment.amount_minor) == (line.receipt, line.amount_minor):
         return None
     return Evidence(
-        evidence_id=evidence_id,
+        evidence_id=line.evidence_id,
         payment_id=payment.payment_id,
         at=utc_now(),
         provider=NAME,

@@ -84,7 +84,13 @@ def match(lines: Sequence[Line], payments: Sequence[Candidate]) -> list[Match]:
         if alike:
             return Match(line, By.RIVALRY)
         paid = list(islice((one for one in accounted[line.look] if resembles(line, one)), 2))
-        return Match(line, By.REPEAT, paid[0]) if len(paid) == 1 else Match(line, By.NOTHING)
+        if len(paid) == 1:
+            return Match(line, By.REPEAT, paid[0])
+        # M-Pesa may have been hours late, and no other payment accounts for the line.
+        late = by_receipt.get(line.receipt)
+        if late and late.kind != Kind.COLLECTION and not line.paid_in and line.could_be_to(late.account):
+            return Match(line, By.DECISION, late)
+        return Match(line, By.NOTHING)
 
     return [one if one.payment else guess(one.line) for one in matches]
 
@@ -129,9 +135,12 @@ def resembles(line: Line, payment: Candidate) -> bool:
 def misdated(matches: Iterable[Match], now: datetime) -> Line | None:
     """A spreadsheet that takes days for months changes a title's dates too, and then only we can tell."""
     for one in matches:
-        known = one.by is By.RECEIPT and one.payment and one.payment.first_sent_at and one.payment
-        if one.line.at > now + _FAR or (known and not _in_time(one.line, known, _FAR, _FAR)):
-            return one.line
+        line, known = one.line, one.payment if one.by is By.RECEIPT else None
+        # A payer may use an order's reference weeks later, and then a statement gave it this receipt.
+        if known and (not known.first_sent_at or line.evidence_id in known.heard):
+            known = None
+        if line.at > now + _FAR or (known and not _in_time(line, known, _FAR, _FAR)):
+            return line
     return None
 
 

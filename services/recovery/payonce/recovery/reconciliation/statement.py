@@ -60,6 +60,10 @@ class Line:
     def look(self) -> tuple[int, str]:
         return self.amount_minor, self.phone[1][-3:] if self.phone else ""
 
+    @property
+    def evidence_id(self) -> str:
+        return f"statement/{self.receipt}"
+
     def could_be_to(self, phone: str) -> bool:
         return bool(self.phone and phone.startswith("254" + self.phone[0]) and phone.endswith(self.phone[1]))
 

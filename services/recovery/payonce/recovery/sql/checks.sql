@@ -23,12 +23,14 @@ select true from checks where provider = %(provider)s and next_at <= %(now)s lim
 
 -- name: lock_due
 -- The schedule first, then the newest prompt: a recheck of an outage's cases must not hold up live payments.
--- Those that went unanswered come last and take turns, or one of them could take every probe.
+-- Probes go round, or one payment whose query always fails could take them all.
 select payment_id::text, version, attempt, done, due_at, prompted_at,
        (select snapshot::text from processor.payment_view as payment
         where payment.payment_id = checks.payment_id) as snapshot
 from checks where provider = %(provider)s and next_at <= %(now)s
-order by leased_until, case when due_at <= %(now)s then due_at end, prompted_at desc limit %(limit)s
+order by case when %(probing)s then leased_until end,
+         case when due_at <= %(now)s then greatest(due_at, leased_until) end, leased_until, prompted_at desc
+limit %(limit)s
 for update skip locked
 
 -- name: lease
