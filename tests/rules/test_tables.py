@@ -96,7 +96,7 @@ def test_size_is_limited_packed_and_unpacked(monkeypatch):
         ("1,234,567", [], "1234567"),
         ("1,234", ["9.50"], "1234"),
         ("1.234", ["9,50"], "1234"),
-        ("1,234", ["KES 9,50"], "1.234"),
+        ("1.234", ["KES 9,50"], "1234"),
         ("-20.00", [], "-20"),
         ("(20.00)", [], "-20"),
         ("Ksh. 20", [], "20"),
@@ -112,6 +112,11 @@ def test_an_amount_is_read_exactly(cell, others, amount):
 def test_an_amount_that_its_column_does_not_settle_is_refused_by_name(cell, others):
     with pytest.raises(TableError, match=f"'{cell}' is ambiguous"):
         Amounts([cell, *others]).read(cell)
+
+
+def test_one_mistyped_amount_does_not_shrink_the_others():
+    with pytest.raises(TableError, match="'15,000' is ambiguous"):
+        Amounts(["15,000", "20,000", "18,00"]).read("15,000")
 
 
 @pytest.mark.parametrize("cell", ["", "-", ".", "1e3", "NaN", "12 34", "1,23,4", "1,234.567,8", "$5", "5%"])
@@ -134,4 +139,4 @@ def test_a_column_in_one_convention_is_read_rightly_or_called_ambiguous(figures,
             assert amounts.read(cell) == value
         except TableError as error:
             assert "ambiguous" in str(error)
-            assert not any(places in (1, 2) for _, places in figures)
+            assert value.as_tuple().exponent == -3 or not any(places in (1, 2) for _, places in figures)

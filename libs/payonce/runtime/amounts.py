@@ -17,7 +17,7 @@ _SPELLINGS = {  # by decimal mark
 
 
 class Amounts:
-    """Reads one column's amounts. `1,234` means what the column's other cells show the comma to mean.
+    """Reads one column's amounts. `1,234` is over a thousand if other cells have a decimal point.
 
     `currencies` are those whose code or symbol may stand beside a figure.
     """
@@ -50,9 +50,10 @@ class Amounts:
             raise TableError(f"{str(cell)[:40]!r} is not {kind}. Write it like 1250.50.")
         if len(values := set(readings.values())) == 1:
             return values.pop()
-        if self._mark:
-            return readings[self._mark]
         small, large = sorted(values, key=abs)
+        # One mistyped 18,00 must not turn 15,000 into fifteen. A true third decimal is refused later.
+        if self._mark and (readings[self._mark] == large or large % 10):
+            return readings[self._mark]
         raise TableError(
             f"{cell!r} is ambiguous: it could be {large} or {small}. Write it with two decimals, "
             f"such as {large}.00."

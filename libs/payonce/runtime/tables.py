@@ -27,6 +27,9 @@ _Grid = Iterable[Sequence[object]]
 
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _SPLIT_NUMBER = re.compile(r"(?<![^\0])([0-9]{1,3})\0([0-9]{3}(?:\.[0-9]+)?)(?![^\0])")
+_BEFORE_THOUSANDS, _THOUSANDS = re.compile(r"[^0-9]*[0-9]{1,3}"), re.compile(r"[0-9]{3}(?:\.[0-9]+)?")
+_FIGURE = re.compile(r"|(?!000$)[0-9.,-]+")
+_PROSE = re.compile("descr|name|note|narra|remark|comment|memo|purpose")
 _CELL_ADDRESS = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,9})([0-9]{1,12})""")
 
 
@@ -66,8 +69,13 @@ def read_file(path: Path) -> bytes:
     return data
 
 
-def parse_table(data: bytes, name: str, columns: Columns, required: Collection[str]) -> Table:
-    """The rows under the first header that has every required column. `name` is only for messages."""
+def parse_table(
+    data: bytes, name: str, columns: Columns, required: Collection[str], amount: str | None = None
+) -> Table:
+    """The rows under the first header that has every required column. `name` is only for messages.
+
+    `amount` is a column that people type into, where a thousands comma may have lost its quotes.
+    """
     _check_size(data, name)
     known = headings(columns)
     if data.startswith((_ZIP, _OLD_EXCEL)):
@@ -76,7 +84,10 @@ def parse_table(data: bytes, name: str, columns: Columns, required: Collection[s
         return _table(sheets[sheet], known, required, name)
     text = decode(data, name)
     glances = {mark: _glance(text, mark) for mark in ",;\t|"}
-    return _table(_records(text, _choose(glances, known, required, name), name), known, required, name)
+    separator = _choose(glances, known, required, name)
+    return _table(
+        _records(text, separator, name), known, required, name, amount if separator == "," else None
+    )
 
 
 def decode(data: bytes, name: str) -> str:
@@ -196,7 +207,9 @@ def _lacking(cells: Sequence[object], known: Mapping[str, str], required: Collec
     return [column for column in required if column not in present]
 
 
-def _table(grid: _Grid, known: Mapping[str, str], required: Collection[str], name: str) -> Table:
+def _table(
+    grid: _Grid, known: Mapping[str, str], required: Collection[str], name: str, amount: str | None = None
+) -> Table:
     numbered = enumerate(grid, 1)
     titles = []
     at, header = next(numbered)
@@ -215,6 +228,7 @@ def _table(grid: _Grid, known: Mapping[str, str], required: Collection[str], nam
     body = [(number, cells) for number, cells in cleaned if cells.count("") < len(cells)]
     shortest = min((len(cells) for _, cells in body), default=0)
     leftmost = min(titled)
+    spilt = _spilt(body, header, places[amount], shortest) if amount else {}
     rows = []
     for number, cells in body:
         # An unquoted 1,200 is two cells. It would read as 1, and push the rest of the row to the right.
@@ -228,9 +242,33 @@ def _table(grid: _Grid, known: Mapping[str, str], required: Collection[str], nam
                 f"it is longer than other rows, so {split[1]},{split[2]} may be one number. "
                 "Put quotes round it, or give every row all its cells."
             )
+        elif number in spilt:
+            fault = (
+                f"{spilt[number]} may be one amount or two cells. "
+                "Write the amount with no comma and two decimals."
+            )
         named = {column: cells[place] for column, place in places.items() if place < len(cells)}
         rows.append(Row(number, named, fault))
     return Table(rows, list(places), ignored, titles)
+
+
+def _spilt(
+    body: Sequence[tuple[int, list[Cell]]], header: Sequence[object], place: int, shortest: int
+) -> dict[int, str]:
+    """Amounts whose thousands may stand in the next column, by row. A column of figures is believed."""
+    pairs = [
+        (n, cells, str(cells[place]), str(cells[place + 1])) for n, cells in body if len(cells) > place + 1
+    ]
+    of_figures = not _PROSE.search(heading_key(header[place + 1 : place + 2])) and all(
+        _FIGURE.fullmatch(beside) for *_, beside in pairs
+    )
+    return {
+        number: f"{amount},{beside}"
+        for number, cells, amount, beside in pairs
+        if _BEFORE_THOUSANDS.fullmatch(amount)
+        and _THOUSANDS.fullmatch(beside)
+        and (len(cells) > shortest or not of_figures)
+    }
 
 
 def _cell(value: object) -> Cell:

@@ -26,7 +26,7 @@ COLUMNS: tables.Columns = {
     "paymentId": (),
     "beneficiaryName": ("name", "payee"),
     "beneficiaryAccount": ("account", "account number", "phone", "phone number"),
-    "routingNumber": ("routing", "routing no"),
+    "routingNumber": ("routing", "routing no", "ABA"),
     "currency": (),
     "amount": (),
     "description": (),
@@ -84,7 +84,7 @@ def load(path: Path) -> Table:
     if path.suffix.lower() == ".json":
         table = _json_table(tables.decode(data, path.name), path.name)
     else:
-        table = tables.parse_table(data, path.name, COLUMNS, _REQUIRED)
+        table = tables.parse_table(data, path.name, COLUMNS, _REQUIRED, amount="amount")
     if not table.rows:
         raise TableError(f"{path.name} has no payments.")
     return table
