@@ -76,6 +76,7 @@ def test_one_case_is_worked_by_id_and_an_action_holds_only_for_what_was_previewe
 
     decision = ("--outcome", "succeeded", "--evidence", "Seen", "--receipt", "RKT0000001", "--yes")
     assert cases("decide", *decision).returncode == 0
+    assert "receipt RKT0000001" in cases("show").stdout
     assert cases("reject", "--why", "Another customer's", "--yes").returncode == 0
     shown = cases("show").stdout
     for part in ("operator-2", "connection_lost", "succeeded: Seen", "Another customer's"):

@@ -16,6 +16,7 @@ from payonce.cli.send.batch import Batch
 from payonce.cli.send.plan import Payout
 from payonce.local.simulators.client import Simulator
 from payonce.runtime.client import Client
+from tests.support import eventually
 from tests.support.api import payonce
 
 HEADER = ["beneficiaryName", "beneficiaryAccount", "currency", "amount"]
@@ -162,3 +163,15 @@ def test_scheduled_and_escalated_rows_end_the_watch_and_are_never_retried(send, 
     assert send(file, "--yes", *forever)[1]["counts"] == {"escalated": 1}
     code, report = send(file, "--yes", "--retry-failed")
     assert (code, report["sent"], report["alreadySent"]) == (1, 0, 1)
+
+
+def test_the_rows_of_a_cancelled_batch_can_be_paid_under_a_new_name(merchant, send, paid, tmp_path):
+    _, report = send(file := save(tmp_path / "wages.csv", staff(2)), "--yes", "--date", "2999-01-01")
+    batch = f"/api/PaymentBatches/{report['batchId']}"
+    merchant.http.post(f"{batch}/cancel").raise_for_status()
+    eventually(lambda: merchant.get(batch)["counts"], equals={"cancelled": 2})
+
+    code, report = send(file, "--yes")
+    assert (code, report["sent"], report["cancelledFile"]) == (1, 0, str(tmp_path / "wages.cancelled.csv"))
+    assert send(report["cancelledFile"], "--yes", batch="June wages, after all")[0] == 0
+    assert paid() == [1000, 1001]

@@ -51,6 +51,11 @@ def test_a_local_stack_never_fills_in_for_a_deployment(stack_folder, address, mi
         Target().ledger()
 
 
+def test_a_mistyped_url_is_named():
+    with pytest.raises(Fatal, match="localhost:80a is not a URL"):
+        Client("http://localhost:80a", "key")
+
+
 @pytest.fixture
 def api():
     """Gives `api.replies` in turn, where None cuts the line, and notes each request in `api.seen`."""

@@ -6,7 +6,7 @@ from datetime import date
 import openpyxl
 import pytest
 
-from payonce.cli.send.outcome import Outcome, write_failed
+from payonce.cli.send.outcome import Outcome, write_unpaid
 from payonce.cli.send.plan import Payout
 from payonce.cli.send.rows import Terms, load, read_payouts
 from payonce.providers.registry import all_capabilities
@@ -54,6 +54,25 @@ def test_a_bad_row_is_named_with_its_column_and_cause(tmp_path, cells, column, c
 
 
 @pytest.mark.parametrize(
+    ("beside", "tails", "refused"),
+    [
+        ("description", ["12,500", "900,Bonus"], [2]),
+        ("description", ["12,500", "45,250"], [2, 3]),
+        ("ref", ["KSh 12,500", "KSh 900"], [2]),
+        ("ref", ["12,500", "900,E2"], [2]),
+        ("grade", ["12,500", "45,000"], [2, 3]),
+        ("ref", ["500,101", "750,102"], []),
+        ("tax", ["900,120", "800,"], []),
+        ("description", ["500.00,101", "900,Bonus"], []),
+    ],
+)
+def test_an_amount_whose_comma_lost_its_quotes_is_not_read_short(tmp_path, beside, tails, refused):
+    lines = [f"phone,currency,amount,{beside}", *(f"0712345678,KES,{tail}" for tail in tails)]
+    _, faults = read(tmp_path / "a.csv", "\n".join(lines))
+    assert [fault.row for fault in faults] == refused
+
+
+@pytest.mark.parametrize(
     "day", ["2026-09-08T00:00:00", "2026/09/08", "08.09.2026", "9/8/2026", "8-Sep-2026", "September 8, 2026"]
 )
 def test_a_date_agrees_with_the_option_however_it_is_spelt(tmp_path, day):
@@ -90,11 +109,11 @@ def test_json_that_is_no_list_of_payments_is_refused(tmp_path, text):
 def test_failed_rows_hold_no_formula_read_back_the_same_and_never_replace_corrections(tmp_path):
     payout = replace(WAGE, name="=1+1", description='-5, "net"', reference="007")
     failed = [Outcome(payout, "its-id", "failed", "invalid_account")]
-    path = write_failed(tmp_path / "a.csv", failed)
+    path = write_unpaid(tmp_path / "a.csv", failed)
 
     assert '"\'=1+1"' in path.read_text()
     assert read(path) == ([replace(payout, given_id="its-id")], [])
-    assert write_failed(tmp_path / "a.csv", failed) == path
+    assert write_unpaid(tmp_path / "a.csv", failed) == path
     path.write_text("corrections")
-    assert write_failed(path, failed).name == "a.failed-2.csv"
+    assert write_unpaid(path, failed).name == "a.failed-2.csv"
     assert path.read_text() == "corrections"

@@ -42,12 +42,15 @@ class Client:
         self.url = url
         self._key_setting = key_setting
         self._patience_seconds = patience_seconds
-        self._http = httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {key}"},
-            timeout=httpx.Timeout(90, connect=5),  # outlasts the longest `?wait=`
-            trust_env=not is_loopback(url),
-        )
+        try:
+            self._http = httpx.Client(
+                base_url=url,
+                headers={"Authorization": f"Bearer {key}"},
+                timeout=httpx.Timeout(90, connect=5),  # outlasts the longest `?wait=`
+                trust_env=not is_loopback(url),
+            )
+        except httpx.InvalidURL as error:
+            raise Fatal(f"{url} is not a URL: {error}.") from None
 
     def __enter__(self) -> Self:
         return self
@@ -56,11 +59,11 @@ class Client:
         self._http.close()
 
     def get(self, path: str, /, **query: Any) -> Any:
-        return self.request("GET", path, query=query).json()
+        return self._json(self.request("GET", path, query=query))
 
     def post(self, path: str, body: object = None, /, *, idempotency_key: str | None = None) -> Any:
         response = self.request("POST", path, body={} if body is None else body, key=idempotency_key)
-        return response.json() if response.content else None
+        return self._json(response) if response.content else None
 
     def items(self, path: str, /, *, under: str = "items", **query: Any) -> Iterator[Any]:
         """Every item of a paged list, fetching a page only when it is reached."""
@@ -119,6 +122,12 @@ class Client:
                 raise Fatal(trouble + doubt)
             time.sleep(pause)
             pause = min(max(pause * 2, 0.1), 2)
+
+    def _json(self, response: httpx.Response) -> Any:
+        try:
+            return response.json()
+        except ValueError:
+            raise Fatal(f"{self.url} did not answer with JSON. Check the URL.") from None
 
     def _explain(self, response: httpx.Response, problem: Mapping[str, Any]) -> str:
         if not (detail := problem.get("detail") or problem.get("title")):

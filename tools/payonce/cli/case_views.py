@@ -19,7 +19,8 @@ def decision(case: Row) -> str | None:
     if not (proposal := case.get("proposal")):
         return None
     approval = f"approved by {proposal['approvedBy']}" if proposal.get("approvedBy") else "awaiting approval"
-    return f"{proposal['outcome']}, by {proposal['proposedBy']}, {approval}"
+    receipt = proposal.get("receipt") and f"receipt {proposal['receipt']}"
+    return _words(proposal["outcome"], receipt, f"by {proposal['proposedBy']}", approval)
 
 
 def count_and_total(cases: Sequence[Row]) -> str:

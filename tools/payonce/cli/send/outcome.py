@@ -1,5 +1,6 @@
-"""What became of each row, and the file of those that failed."""
+"""What became of each row, and the files of those that failed or were cancelled."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -40,11 +41,11 @@ def outcome_of(step: Step, payments: Mapping[str, Payment]) -> Outcome:
     return Outcome(step.payout, step.payment_id, payment.status, payment.reason)
 
 
-def write_failed(source: Path, failed: Sequence[Outcome]) -> Path:
+def write_unpaid(source: Path, alike: Sequence[Outcome]) -> Path:
     """Beside the source, and never over another file, which may hold someone's corrections."""
-    content = csv_file(_HEADER, map(_line, failed)).encode()
-    stem = source.stem.partition(".failed")[0]
-    paths = (source.with_name(f"{stem}.failed{f'-{n}' if n > 1 else ''}.csv") for n in count(1))
+    content = csv_file(_HEADER, map(_line, alike)).encode()
+    stem = f"{re.split(r'[.](?:failed|cancelled)', source.stem)[0]}.{alike[0].status}"
+    paths = (source.with_name(f"{stem}{f'-{n}' if n > 1 else ''}.csv") for n in count(1))
     path = next(path for path in paths if not path.exists() or path.read_bytes() == content)
     path.touch(mode=0o600)
     path.write_bytes(content)

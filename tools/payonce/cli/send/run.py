@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from payonce.cli.output import answered, console, note, print_json, say
 from payonce.cli.send.batch import AT_REST, Batch, Survey
-from payonce.cli.send.outcome import Outcome, outcome_of, write_failed
+from payonce.cli.send.outcome import Outcome, outcome_of, write_unpaid
 from payonce.cli.send.plan import Action, Payout
 from payonce.cli.send.rows import Fault, Terms, load, read_payouts
 from payonce.cli.target import Target
@@ -54,9 +54,8 @@ def run(target: Target, options: Options) -> int:
     with target.ingest() as ingest:
         batch = Batch(ingest, name, options.wallet_id, options.settlement_date)
         conversation = _Conversation(batch, options)
-        today = datetime.now().astimezone().date()
         payouts, faults = read_payouts(
-            table, Terms(batch.offers, batch.wallet_id, batch.settlement_date, today)
+            table, Terms(batch.offers, batch.wallet_id, batch.settlement_date, _today())
         )
         try:
             if faults:
@@ -117,7 +116,9 @@ class _Conversation:
             "remarks": remarks,
             "doubts": list(survey.doubts.values()),
         }
-        when = f"on {batch.settlement_date}" if batch.settlement_date else "now"
+        day = batch.settlement_date
+        past = day is not None and day < _today()
+        when = f"on {day}" if day and not past else "now"
         tell(f"Batch {batch.name} ({batch.id}), from {batch.wallet_id}, {when}")
         tell(f"  {'Rows':<26}{len(survey.steps):>9,}")
         for action, label in _ACTIONS.items():
@@ -129,6 +130,8 @@ class _Conversation:
             if total > funds:
                 short = format_minor(total - funds, currency)
                 tell(f"Warning: the wallet is {short} short. Rows that it cannot cover will fail.")
+        if past and survey.to_send:
+            tell(f"Warning: {day} is past, so these rows are paid at once.")
         if ignored:
             tell(f"Ignored columns: {', '.join(ignored)}")
         self._list(remarks)
@@ -209,10 +212,14 @@ class _Conversation:
         if counts.keys() - {*AT_REST, "conflict"}:
             self._tell(f"Some rows are still under way. {_CARRY_ON}")
         if failed := [outcome for outcome in unpaid if outcome.status == "failed"]:
-            path = write_failed(self._options.file, failed)
+            path = write_unpaid(self._options.file, failed)
             self.report["failedFile"] = str(path)
             self._tell(f"The failed rows are in {path}.")
             self._tell("Correct them there, and send that file with the same --batch and --retry-failed.")
+        if cancelled := [outcome for outcome in unpaid if outcome.status == "cancelled"]:
+            path = write_unpaid(self._options.file, cancelled)
+            self.report["cancelledFile"] = str(path)
+            self._tell(f"The cancelled rows are in {path}. To pay them, send it under a new --batch name.")
         return EXIT_NOT_ALL_PAID if unpaid else 0
 
     def _list(self, lines: Sequence[str]) -> None:
@@ -220,6 +227,10 @@ class _Conversation:
             self._tell(f"  {line}")
         if len(lines) > _MOST_LISTED:
             self._tell(f"  and {len(lines) - _MOST_LISTED:,} more, which --json lists")
+
+
+def _today() -> date:
+    return datetime.now().astimezone().date()
 
 
 def _describe(outcome: Outcome) -> str:
