@@ -29,16 +29,23 @@ async def save_gate(connection: Connection, provider: str, gate: Gate) -> None:
     await execute(connection, SQL["save"], provider=provider, state=to_json(gate))
 
 
-async def observe(connection: Connection, provider: str, evidence: Sequence[Evidence], now: datetime) -> None:
-    """Tells the gate how submits went, or else queries. Locks it only if that changes it, which is rare."""
+async def observe(
+    connection: Connection,
+    provider: str,
+    evidence: Sequence[Evidence],
+    now: datetime,
+    *,
+    queries: bool = False,
+) -> None:
+    """Tells the gate how calls went. Locks it only if that changes it, which is rare."""
     known = await read_gate(connection, provider)
-    if _after(known, evidence, now) != known:
-        await save_gate(connection, provider, _after(await lock_gate(connection, provider), evidence, now))
+    if _after(known, evidence, now, queries) != known:
+        locked = await lock_gate(connection, provider)
+        await save_gate(connection, provider, _after(locked, evidence, now, queries))
 
 
-def _after(gate: Gate, evidence: Sequence[Evidence], now: datetime) -> Gate:
+def _after(gate: Gate, evidence: Sequence[Evidence], now: datetime, queries: bool) -> Gate:
     # Recovery reports its own queries as their round ends, which the slowest of them may hold up.
-    queries = all(one.source is Source.QUERY for one in evidence)
     news = [one for one in evidence if queries or (now - one.at).total_seconds() < _NEWS_SECONDS]
     # A claim that its holder gave up says nothing about the provider.
     calls = [one for one in news if one.source is not Source.CALLBACK and one.reason != Reason.LEASE_OVER]

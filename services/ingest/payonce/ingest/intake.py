@@ -31,7 +31,7 @@ class Intake:
     _together: SharedWriter
     _singly: SharedWriter
     _results: SharedWriter  # apart, so that trouble on a topic of requests loses no callback
-    _unreported: list[Outgoing] = field(default_factory=list, init=False)
+    _unreported: list[Outgoing] = field(default_factory=list)
 
     async def request(self, requests: Sequence[PaymentRequested | CancelRequested]) -> None:
         """Publishes all or none. After an Outage it may have been either."""
@@ -77,11 +77,9 @@ def _transactional_id(settings: Settings) -> str:
 
 async def start_intake(process: Process, database: Database) -> Intake:
     kafka = process.settings.kafka
-    producers = {
-        "batches": await process.enter(Producer(kafka, _transactional_id(process.settings))),
-        "requests": await process.enter(Producer(kafka)),
-        "callbacks": await process.enter(Producer(kafka)),
-    }
+    together = await process.enter(Producer(kafka, _transactional_id(process.settings)))
+    singly = await process.enter(Producer(kafka))
+    results = await process.enter(Producer(kafka))
     admin = Admin(kafka)
     checked = asyncio.Event()
 
@@ -93,7 +91,7 @@ async def start_intake(process: Process, database: Database) -> Intake:
                 async with database.connection() as connection:
                     await check_deployment(connection, cluster_id, kafka.prefix)
             checked.set()
-            await asyncio.gather(*(producer.connect() for producer in producers.values()))
+            await asyncio.gather(together.connect(), singly.connect(), results.connect())
         except Outage:
             process.readiness["kafka"] = False
             raise
@@ -111,6 +109,10 @@ async def start_intake(process: Process, database: Database) -> Intake:
 
     process.readiness["kafka"] = False
     process.keep_running("kafka", check_kafka, pause=_CHECK_EVERY_SECONDS)
-    intake = Intake(*(start_writer(name, producer) for name, producer in producers.items()))
+    intake = Intake(
+        start_writer("batches", together),
+        start_writer("requests", singly),
+        start_writer("callbacks", results),
+    )
     process.keep_running("late callbacks", intake.report_again, pause=1)
     return intake

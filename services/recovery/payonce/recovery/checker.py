@@ -174,7 +174,7 @@ class Checker:
             else:
                 postponed.append(job.postponed(retry_at))
         async with changing(self._database) as change:
-            await observe(change.connection, self._name, answers, now)
+            await observe(change.connection, self._name, answers, now, queries=True)
             change.emit(Topic.PROVIDER_RESULT, answered)
             await _finish(change, finished, postponed)
 
