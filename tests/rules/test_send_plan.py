@@ -113,13 +113,15 @@ def test_a_correction_that_points_at_someone_already_paid_is_doubted():
     assert step.doubt
 
 
-def test_a_row_that_may_have_stood_in_for_a_failed_one_is_not_paid_again_beside_it():
-    other = replace(ANN, row=3, amount_minor=2000)
-    payments = after(ANN, status="failed")
+@pytest.mark.parametrize(("first", "reference"), [(ANN, None), (ANN_1, "A2")])
+def test_a_row_that_may_have_stood_in_for_a_failed_one_is_not_paid_again_beside_it(first, reference):
+    other = replace(ANN, row=3, amount_minor=2000, reference=reference)
+    payments = after(first, status="failed")
     payments = admit(payments, plan(BATCH, [other], payments))
-    for edit in ({}, {"amount_minor": 2500}, {"account": NEW_PHONE}):
-        steps = plan(BATCH, [ANN, replace(other, **edit)], payments)
-        assert not any(step.sends and not step.doubt for step in steps)
+    edits = ({}, {"amount_minor": 2500}, {"account": NEW_PHONE})
+    corrected = replace(first, amount_minor=2000)
+    for rows in (*([first, replace(other, **edit)] for edit in edits), [corrected]):
+        assert not any(step.sends and not step.doubt for step in plan(BATCH, rows, payments))
 
 
 @pytest.mark.parametrize("edit", [{}, {"amount_minor": 2000}, {"account": NEW_PHONE}])
