@@ -12,9 +12,9 @@ from typing import Any
 
 import httpx
 
+from payonce.client.http import Client
 from payonce.local.simulators.client import Simulator
 from payonce.local.stack import Stack, throwaway
-from payonce.runtime.client import Client
 
 _UNPAID_PHONE = "254711000000"
 _SHORT_WAITS = {"PAYONCE_RECOVERY_SCHEDULE_SECONDS": "[2]"}

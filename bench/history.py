@@ -15,18 +15,18 @@ from typing import Any
 from psycopg.rows import dict_row
 from pydantic_core import to_json as dump
 
+from payonce.client.http import Client
 from payonce.ledger import store as ledger
 from payonce.ledger.books import Books, Head
 from payonce.ledger.payments import PaymentSnapshot, decide
 from payonce.local import seed
 from payonce.local.stack import Stack
 from payonce.processor.catch_up import apply_snapshots
-from payonce.processor.rules.admission import Surroundings, admit
+from payonce.processor.rules.admission import AdmissionContext, admit
 from payonce.processor.rules.judge import judge
 from payonce.processor.rules.lifecycle import claim, fund
 from payonce.processor.rules.steps import Policy
 from payonce.runtime.admin import Admin
-from payonce.runtime.client import Client
 from payonce.runtime.database import Connection, Database, execute, fetch_one, fetch_value, to_json
 from payonce.runtime.migrations import SERVICES
 from payonce.runtime.producer import Outgoing, Producer
@@ -137,7 +137,7 @@ def _life(wallet: WalletKey, payment_id: str) -> tuple[PaymentRequested, Evidenc
         amount_minor=_AMOUNT_MINOR,
     )
     submission = dump({"amount": _AMOUNT_MINOR, "note": "as long as a real one".ljust(180)}).decode()
-    funding = admit(request, "increase", Surroundings(), now, now, _POLICY)
+    funding = admit(request, "increase", AdmissionContext(), now, now, _POLICY)
     ready = fund(funding, None, now)
     submitting = claim(ready, "history", lambda _: submission, timedelta(days=1), now, _POLICY)
     return request, evidence, [funding, ready, submitting, judge(submitting, evidence, now, _POLICY)]

@@ -15,10 +15,10 @@ import confluent_kafka
 import psutil
 import uvloop
 
+from payonce.client.http import Client
 from payonce.local import seed
 from payonce.local.simulators.client import Simulator
 from payonce.local.stack import Stack, throwaway
-from payonce.runtime.client import Client
 
 PROVIDER_SECONDS = 0.1
 AMOUNT_MINOR = 1000

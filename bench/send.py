@@ -17,11 +17,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from payonce.client.http import Client
 from payonce.local import seed
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Simulator
 from payonce.local.stack import throwaway
-from payonce.runtime.client import Client
 
 WALLET = "payroll"
 HEADER = ["beneficiaryName", "beneficiaryAccount", "currency", "amount"]

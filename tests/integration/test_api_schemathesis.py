@@ -33,13 +33,13 @@ def stack(open_stack):
 def real(stack):
     """Things that exist, by collection or field. Generated ids alone would get no further than a 404."""
     shop = demo_merchant(stack)
-    with shop.http, recovery_client(stack) as desk:
+    with shop.http, recovery_client(stack) as case_service:
         silent = {"account": FORCING_ACCOUNTS["both_lost"].phone}
         shop.http.post("/api/Payments", json=collection(counterparty=silent))
         return {
             "PaymentBatches": shop.pay(payout())["batchId"],
             "Payments": collect(shop)["paymentId"],
-            "Cases": eventually(lambda: desk.get("/api/Cases").json()["items"])[0]["caseId"],
+            "Cases": eventually(lambda: case_service.get("/api/Cases").json()["items"])[0]["caseId"],
             "Wallets": stack.wallet_id,
             "walletId": stack.wallet_id,
             "merchantId": stack.merchant_id,

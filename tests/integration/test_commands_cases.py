@@ -20,10 +20,10 @@ def open_cases(stack, merchant, *shillings):
     for amount in shillings:
         order = collection(amount=amount, counterparty={"account": FORCING_ACCOUNTS["both_lost"].phone})
         assert merchant.http.post("/api/Payments", json=order).status_code == 202
-    with recovery_client(stack) as desk:
+    with recovery_client(stack) as case_service:
 
         def opened():
-            cases = desk.get("/api/Cases", params={"merchantId": merchant.id}).json()["items"]
+            cases = case_service.get("/api/Cases", params={"merchantId": merchant.id}).json()["items"]
             assert len(cases) == len(shillings)
             return sorted(cases, key=lambda case: case["amountMinor"])
 

@@ -14,10 +14,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from bench import console as bench
 from bench.console import Operator, hidden_fields
+from payonce.console.page_requests import COOKIE
 from payonce.local import seed
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Simulator
-from payonce.recovery.console.frame import COOKIE
 from tests.support import eventually
 from tests.support.api import payout, recovery_client
 

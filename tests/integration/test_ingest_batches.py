@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from payonce.client.http import Client
 from payonce.local.simulators.client import Simulator
-from payonce.runtime.client import Client
 from tests.support import eventually
 from tests.support.api import batch_body, new_id, new_merchant, payout
 from tests.support.orders import problem

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from payonce.local.environment import applied
-from payonce.providers.mpesa.callbacks import MpesaCallbacks, Purpose
+from payonce.mpesa.callbacks import MpesaCallbacks, Purpose
 from payonce.providers.settings import MpesaSettings
 from tests.support import eventually
 from tests.support.api import batch_body, demo_merchant, new_id, payonce, payout

@@ -3,7 +3,7 @@
 import asyncio
 
 from payonce.local.folder import free_port
-from payonce.recovery.monitor.service import _serve_http
+from payonce.monitor.service import _serve_http
 from payonce.runtime.settings import ProcessSettings
 
 

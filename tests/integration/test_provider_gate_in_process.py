@@ -8,7 +8,7 @@ import pytest
 
 from payonce.providers.registry import callback_readers
 from payonce.recovery import checker
-from payonce.recovery.desk import Desk
+from payonce.recovery.case_service import CaseService
 from payonce.recovery.service import serve
 from payonce.runtime.database import Database, to_json
 from payonce.runtime.process import Process
@@ -93,7 +93,7 @@ def calls(simulator, ids, call="submit"):
 
 async def resume(settings):
     async with Database(settings.database_url.get_secret_value(), "recovery") as database:
-        await Desk(database, ["mpesa"], True).set_paused("ann", "mpesa", False)
+        await CaseService(database, ["mpesa"], True).set_paused("ann", "mpesa", False)
 
 
 async def test_a_payouts_credential_error_stops_no_prompt(settings, simulator):

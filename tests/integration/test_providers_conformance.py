@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import pytest
 import pytest_asyncio
 
+from payonce.mpesa.callbacks import Purpose
 from payonce.providers.gate_store import observe_evidence, read_gate, save_gate
 from payonce.providers.interface import RecordKeeper
-from payonce.providers.mpesa.callbacks import Purpose
 from payonce.providers.registry import callback_readers
 from payonce.providers.submit import open_submitters
 from payonce.providers.turns import may_query

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import psycopg
 import pytest
 
-from payonce.providers.mpesa.tokens import SharedToken
+from payonce.mpesa.tokens import SharedToken
 from payonce.providers.transport import Transport
 from payonce.runtime.database import Database
 from tests.support import eventually_async

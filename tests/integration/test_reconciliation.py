@@ -16,7 +16,7 @@ import pytest
 from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Simulator
-from payonce.recovery.reconciliation import Applying, listing, read_statement, reconcile
+from payonce.reconciliation import Applying, listing, read_statement, reconcile
 from payonce.runtime.database import to_json
 from payonce.schemas.base import utc_now
 from tests.support.adapters import requested

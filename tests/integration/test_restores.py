@@ -71,8 +71,8 @@ def every(http, path, **filters):
 
 
 def cases_of(stack, merchant):
-    with recovery_client(stack) as desk:
-        return {case["caseId"]: case for case in every(desk, "/api/Cases", merchantId=merchant.id)}
+    with recovery_client(stack) as case_service:
+        return {case["caseId"]: case for case in every(case_service, "/api/Cases", merchantId=merchant.id)}
 
 
 def decide(stack, merchant, payment_id, outcome):

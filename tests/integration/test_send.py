@@ -14,8 +14,8 @@ import pytest
 
 from payonce.cli.send.batch import Batch
 from payonce.cli.send.plan import Payout
+from payonce.client.http import Client
 from payonce.local.simulators.client import Simulator
-from payonce.runtime.client import Client
 from tests.support import eventually
 from tests.support.api import payonce
 

@@ -8,9 +8,9 @@ import psycopg
 import pytest
 from standardwebhooks.webhooks import Webhook
 
-from payonce.ingest.webhooks.courier import Courier
-from payonce.ingest.webhooks.settings import WebhookSettings
 from payonce.local import seed
+from payonce.webhooks.courier import Courier
+from payonce.webhooks.settings import WebhookSettings
 from tests.support import eventually
 from tests.support.api import Merchant, new_id, payout
 from tests.support.orders import problem

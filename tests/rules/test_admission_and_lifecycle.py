@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from payonce.processor.rules.admission import Surroundings, admit, conflicting_fields, exclusive_right
+from payonce.processor.rules.admission import AdmissionContext, admit, conflicting_fields, exclusive_right
 from payonce.processor.rules.lifecycle import fund, recovery_needed, wake
 from tests.support.adapters import requested
 from tests.support.api import new_id
@@ -56,7 +56,7 @@ def test_only_collections_and_refunds_are_exclusive():
 
 
 @pytest.mark.parametrize(
-    ("kind", "terms", "surroundings", "expected"),
+    ("kind", "terms", "context", "expected"),
     [
         ("payout", {}, {}, ("funding", None)),
         ("collection", {}, {}, ("ready", None)),
@@ -66,8 +66,8 @@ def test_only_collections_and_refunds_are_exclusive():
         ("collection", {"reference": "7"}, {"taken": True}, ("failed", "duplicate_reference")),
     ],
 )
-def test_where_a_request_starts(kind, terms, surroundings, expected):
-    payment = admit(requested("KES", kind, **terms), "mpesa", Surroundings(**surroundings), NOW, NOW, POLICY)
+def test_where_a_request_starts(kind, terms, context, expected):
+    payment = admit(requested("KES", kind, **terms), "mpesa", AdmissionContext(**context), NOW, NOW, POLICY)
     assert (payment.status, payment.reason) == expected
 
 
@@ -81,7 +81,9 @@ def test_where_a_request_starts(kind, terms, surroundings, expected):
 )
 def test_a_settlement_date_starts_at_local_midnight_told_in_utc(zone, due):
     policy = replace(POLICY, time_zone=ZoneInfo(zone))
-    payment = admit(requested(settlement_date=date(2026, 9, 1)), "increase", Surroundings(), NOW, NOW, policy)
+    payment = admit(
+        requested(settlement_date=date(2026, 9, 1)), "increase", AdmissionContext(), NOW, NOW, policy
+    )
     assert payment.due_at.isoformat() == due
     assert wake(payment, payment.due_at - SECOND, policy) is None
     assert wake(payment, payment.due_at, policy).status == "funding"
@@ -105,8 +107,8 @@ def test_a_settlement_date_starts_at_local_midnight_told_in_utc(zone, due):
     ],
 )
 def test_only_the_whole_of_a_paid_collection_is_refunded(original, terms, taken, reason):
-    surroundings = Surroundings(taken=taken, original=original)
-    refund = admit(requested("KES", "refund", **terms), "mpesa", surroundings, NOW, NOW, POLICY)
+    context = AdmissionContext(taken=taken, original=original)
+    refund = admit(requested("KES", "refund", **terms), "mpesa", context, NOW, NOW, POLICY)
     expected = ("failed", reason, None) if reason else ("funding", None, "RCPT1")
     assert (refund.status, refund.reason, refund.original_receipt) == expected
 
@@ -173,7 +175,7 @@ def test_the_backoff_doubles_within_its_jitter():
 
 def test_a_prompt_expires_counted_from_its_request_and_only_while_unsent():
     late = NOW + POLICY.collection_expiry
-    backlogged = admit(requested("KES", "collection"), "mpesa", Surroundings(), NOW, late, POLICY)
+    backlogged = admit(requested("KES", "collection"), "mpesa", AdmissionContext(), NOW, late, POLICY)
     for expired in (claim(backlogged, late), wake(ready("push"), late, POLICY)):
         assert (expired.status, expired.reason, expired.attempt) == ("failed", "expired", 0)
     assert wake(ready("push"), late - SECOND, POLICY) is None

@@ -180,23 +180,23 @@ class OnePayment(RuleBasedStateMachine):
             self.unread.append(cases.decision_of(self.case))
 
     def deliver(self):
-        testimony, before = self.unread.pop(self.random.randrange(len(self.unread))), self.payment
-        self.read.append(testimony)
-        ruling = judge(before, testimony, self.now, POLICY)
-        if isinstance(testimony, Decision) and isinstance(ruling, Payment):
-            assert testimony.payment_version == before.version, "rule 4: a stale decision held"
+        result, before = self.unread.pop(self.random.randrange(len(self.unread))), self.payment
+        self.read.append(result)
+        ruling = judge(before, result, self.now, POLICY)
+        if isinstance(result, Decision) and isinstance(ruling, Payment):
+            assert result.payment_version == before.version, "rule 4: a stale decision held"
             self.person_decided = True
-            self.tries = 0 if testimony.verdict == "resend" else self.tries
-        if isinstance(testimony, Evidence) and testimony.outcome == "succeeded":
-            if testimony.amount_minor not in (None, before.amount_minor):
+            self.tries = 0 if result.verdict == "resend" else self.tries
+        if isinstance(result, Evidence) and result.outcome == "succeeded":
+            if result.amount_minor not in (None, before.amount_minor):
                 assert getattr(ruling, "status", None) in (before.status, "escalated"), (
                     "rule 5: a lie counted"
                 )
             # In a dispute, an answer with no amount is left to a person.
-            elif testimony.amount_minor or before.status in FINAL or not before.disputes:
+            elif result.amount_minor or before.status in FINAL or not before.disputes:
                 self.told_of_success = True
         self.record(ruling)
-        again = judge(self.payment, testimony, self.now, POLICY)
+        again = judge(self.payment, result, self.now, POLICY)
         assert not isinstance(again, Payment), "rule 8: a repeat changed the payment"
 
     def deliver_again(self):

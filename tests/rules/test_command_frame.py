@@ -11,8 +11,8 @@ import pytest
 
 from payonce.cli.output import print_table
 from payonce.cli.target import Target, is_stopped_stack
+from payonce.client.http import Client, Refused, path
 from payonce.local.folder import free_port
-from payonce.runtime.client import Client, Refused, path
 from payonce.runtime.errors import Fatal
 
 LOCAL = {"PAYONCE_LEDGER_URL": "http://127.0.0.1:1", "PAYONCE_OPERATOR_KEY": "local"}

@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import pytest
 
+from payonce.files.spreadsheet import csv_text
 from payonce.ledger.books import Books
 from payonce.ledger.payments import PaymentSnapshot, decide, matters
-from payonce.runtime.spreadsheet import csv_text
 from payonce.schemas.base import utc_now
 from payonce.schemas.ledger import Accounts, Journal, JournalKind, WalletKey, journal_hash
 from payonce.schemas.payments import Status

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from payonce.recovery.monitor.app import own_topics
-from payonce.recovery.monitor.credentials import credentials
-from payonce.recovery.monitor.figures import Part, Tally, Window, health, parts_of, runs_of
+from payonce.monitor.app import own_topics
+from payonce.monitor.credentials import credentials
+from payonce.monitor.figures import Part, Tally, Window, health, parts_of, runs_of
 from payonce.runtime.errors import Fatal
 from payonce.runtime.settings import KafkaSettings
 

@@ -8,7 +8,7 @@ from payonce.providers.findings import Reason, found
 from payonce.providers.gate import Gate
 from payonce.providers.gate_rules import after_evidence
 from payonce.providers.turns import Turn
-from payonce.recovery.desk import provider_state
+from payonce.recovery.case_service import provider_state
 from payonce.schemas.evidence import Outcome, PasswordResult
 from payonce.schemas.requests import Kind
 from tests.support.rules import NOW, evidence, sent

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from standardwebhooks.webhooks import Webhook
 
-from payonce.providers.increase.webhooks import IncreaseWebhooks
+from payonce.increase.webhooks import IncreaseWebhooks
+from payonce.mpesa import replies
+from payonce.mpesa.callbacks import MpesaCallbacks, Purpose
 from payonce.providers.interface import ForgedCallback
-from payonce.providers.mpesa import replies
-from payonce.providers.mpesa.callbacks import MpesaCallbacks, Purpose
 from payonce.providers.settings import MpesaSettings
 from payonce.providers.transport import Reply
 from payonce.schemas.base import utc_now

@@ -7,9 +7,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from payonce.increase import replies as increase
+from payonce.mpesa import replies as mpesa
 from payonce.providers.findings import Reason
-from payonce.providers.increase import replies as increase
-from payonce.providers.mpesa import replies as mpesa
 from payonce.providers.transport import Reply
 from payonce.schemas.requests import Kind
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from payonce.recovery.reconciliation.fees import fees_of
-from payonce.recovery.reconciliation.matching import By, Candidate, lacking, match, misdated, resembles
-from payonce.recovery.reconciliation.row_kinds import RowKind
-from payonce.recovery.reconciliation.statement import Charge, Line, OtherRow, Statement
+from payonce.reconciliation.fees import fees_of
+from payonce.reconciliation.matching import By, Candidate, lacking, match, misdated, resembles
+from payonce.reconciliation.row_kinds import RowKind
+from payonce.reconciliation.statement import Charge, Line, OtherRow, Statement
 from payonce.schemas.ids import derive_id, short_code
 
 NOON = datetime(2026, 4, 3, 12, tzinfo=UTC)

@@ -5,8 +5,8 @@ import io
 
 import pytest
 
-from payonce.recovery.reconciliation import Statement, StatementSettings, read_statement
-from payonce.recovery.reconciliation.shortcodes import kinds_of
+from payonce.reconciliation import Statement, StatementSettings, read_statement
+from payonce.reconciliation.shortcodes import kinds_of
 from payonce.runtime.errors import Fatal
 
 US, STRANGER, PERSON = "600222 - SHAMBA LTD", "888999 - OTHER LTD", "25471****789 - JUMA **** MFANO"

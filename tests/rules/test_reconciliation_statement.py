@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from payonce.providers.mpesa.capabilities import NAIROBI
-from payonce.recovery.reconciliation.statement import Charge, Line, read_statement
+from payonce.mpesa.capabilities import NAIROBI
+from payonce.reconciliation.statement import Charge, Line, read_statement
 from payonce.runtime.errors import Fatal
 
 CLASSIC = """Account Holder:,Mfano Traders

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from payonce.recovery.console.timeline import timeline
+from payonce.console.timeline import timeline
 from payonce.recovery.rules import cases
 from payonce.recovery.rules.checks import Check, Plan, give_up, plan
 from payonce.schemas.evidence import Verdict

@@ -5,7 +5,7 @@ import json
 import jsonschema_rs
 import pytest
 
-from payonce.processor.refusals import Faulty
+from payonce.processor.refusals import InvalidRecord
 from payonce.processor.request_records import parse_request
 from payonce.schemas.dead_letters import excerpt_of
 from payonce.schemas.json_schema import schema_text
@@ -73,7 +73,7 @@ def test_a_request_is_the_same_however_its_language_writes_it(written):
 def test_a_faulty_request_is_refused_by_the_name_of_its_field(written, named):
     faulty = parse_request(written)
 
-    assert isinstance(faulty, Faulty)
+    assert isinstance(faulty, InvalidRecord)
     assert named in faulty.cause
     assert (faulty.payment_id, faulty.merchant_id) == (ID, "demo")
 

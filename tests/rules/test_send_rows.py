@@ -9,8 +9,8 @@ import pytest
 from payonce.cli.send.outcome import Outcome, write_unpaid
 from payonce.cli.send.plan import Payout
 from payonce.cli.send.rows import Terms, load, read_payouts
+from payonce.files.tables import TableError
 from payonce.providers.registry import all_capabilities
-from payonce.runtime.tables import TableError
 
 WAGE = Payout(row=2, currency="KES", account="254712345678", amount_minor=150000)
 

@@ -3,13 +3,13 @@
 import pytest
 from pydantic import HttpUrl
 
-from payonce.ingest.webhooks.addresses import is_allowed, url_fault
-from payonce.ingest.webhooks.courier import Attempt
-from payonce.ingest.webhooks.outcomes import Heading, is_outcome
-from payonce.ingest.webhooks.sender import next_step
-from payonce.ingest.webhooks.settings import WebhookSettings
 from payonce.runtime.database import to_json
 from payonce.schemas.base import utc_now
+from payonce.webhooks.addresses import is_allowed, url_fault
+from payonce.webhooks.courier import Attempt
+from payonce.webhooks.outcomes import Heading, is_outcome
+from payonce.webhooks.sender import next_step
+from payonce.webhooks.settings import WebhookSettings
 from tests.support.rules import ACKNOWLEDGED, ESCALATED, PAID, sent
 
 INTERNAL = [

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from payonce.recovery.dead_letters import letters_at, resend
+from payonce.reconciliation.dead_letters import letters_at, resend
 from payonce.runtime.admin import Admin
 from payonce.runtime.database import to_json
 from payonce.runtime.errors import Fatal

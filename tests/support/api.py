@@ -8,8 +8,8 @@ import uuid
 
 import httpx
 
+from payonce.client.http import Client
 from payonce.local import seed
-from payonce.runtime.client import Client
 from tests.support.waiting import eventually
 
 

@@ -46,8 +46,8 @@ def items(http, path, **filters):
 
 
 def cases(stack, **filters):
-    with recovery_client(stack) as desk:
-        return items(desk, "/api/Cases", **filters)
+    with recovery_client(stack) as case_service:
+        return items(case_service, "/api/Cases", **filters)
 
 
 def shown(stack, merchant):

@@ -4,7 +4,7 @@ import itertools
 from datetime import UTC, datetime, timedelta
 
 from payonce.processor.rules import lifecycle
-from payonce.processor.rules.admission import Surroundings, admit
+from payonce.processor.rules.admission import AdmissionContext, admit
 from payonce.processor.rules.judge import judge
 from payonce.processor.rules.steps import Policy
 from payonce.schemas.evidence import Decision, Escalation, Evidence
@@ -31,7 +31,7 @@ _numbers = itertools.count()
 
 def admitted(rail, **terms):
     currency, kind, provider = RAILS[rail]
-    return admit(requested(currency, kind, **terms), provider, Surroundings(), NOW, NOW, POLICY)
+    return admit(requested(currency, kind, **terms), provider, AdmissionContext(), NOW, NOW, POLICY)
 
 
 def ready(rail):
@@ -77,12 +77,12 @@ def ruling_on(payment, event):
         case ["timer"]:
             return lifecycle.wake(payment, payment.due_at, POLICY)
         case ["escalate"]:
-            testimony = escalation(payment, **fields)
+            result = escalation(payment, **fields)
         case ["decide", verdict]:
-            testimony = decision(payment, verdict, **fields)
+            result = decision(payment, verdict, **fields)
         case [source, outcome]:
-            testimony = evidence(payment, source, outcome, **fields)
-    return judge(payment, testimony, NOW, POLICY, receipt_taken=taken)
+            result = evidence(payment, source, outcome, **fields)
+    return judge(payment, result, NOW, POLICY, receipt_taken=taken)
 
 
 def after(payment, *events):

@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from payonce.providers.increase import capabilities as increase
-from payonce.providers.increase.provider import Increase
-from payonce.providers.increase.webhooks import IncreaseWebhooks
+from payonce.increase import capabilities as increase
+from payonce.increase.provider import Increase
+from payonce.increase.webhooks import IncreaseWebhooks
+from payonce.mpesa import capabilities as mpesa
+from payonce.mpesa.callbacks import CALLBACK_NAME, MpesaCallbacks
+from payonce.mpesa.provider import Mpesa
 from payonce.providers.interface import CallbackReader, Capabilities, Provider
-from payonce.providers.mpesa import capabilities as mpesa
-from payonce.providers.mpesa.callbacks import CALLBACK_NAME, MpesaCallbacks
-from payonce.providers.mpesa.provider import Mpesa
 from payonce.providers.settings import IncreaseSettings, MpesaSettings
 from payonce.runtime.database import Database
 from payonce.runtime.settings import Settings, load

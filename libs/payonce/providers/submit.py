@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-from payonce.providers.increase.provider import Increase
-from payonce.providers.increase.submit import IncreaseSubmitter
+from payonce.increase.provider import Increase
+from payonce.increase.submit import IncreaseSubmitter
+from payonce.mpesa.provider import Mpesa
+from payonce.mpesa.submit import MpesaSubmitter
 from payonce.providers.interface import Provider, Submitter
-from payonce.providers.mpesa.provider import Mpesa
-from payonce.providers.mpesa.submit import MpesaSubmitter
 from payonce.providers.registry import open_providers
 from payonce.runtime.database import Database
 from payonce.runtime.settings import Settings

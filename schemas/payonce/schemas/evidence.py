@@ -57,7 +57,7 @@ class Finding(Model):
     password: PasswordResult | None = None
 
 
-class _Testimony(Event):
+class _PaymentResult(Event):
     evidence_id: Label  # the same for a repeat of the same thing
     payment_id: Uuid
     at: AwareDatetime
@@ -67,7 +67,7 @@ class _Testimony(Event):
         return self.payment_id
 
 
-class Evidence(_Testimony, Finding):
+class Evidence(_PaymentResult, Finding):
     type: Literal["provider.evidence"] = "provider.evidence"
     provider: Label
     source: Source
@@ -79,7 +79,7 @@ class Evidence(_Testimony, Finding):
     latency_ms: int | None = None
 
 
-class Decision(_Testimony):
+class Decision(_PaymentResult):
     """An approved decision of an operator. It holds only for the version that the operator saw."""
 
     type: Literal["operator.decision"] = "operator.decision"
@@ -91,7 +91,7 @@ class Decision(_Testimony):
     approved_by: Label
 
 
-class Escalation(_Testimony):
+class Escalation(_PaymentResult):
     """Recovery has nothing more to ask about this attempt."""
 
     type: Literal["recovery.escalation"] = "recovery.escalation"
@@ -112,5 +112,5 @@ class Notice(Event):
         return self.provider_reference
 
 
-Testimony = Evidence | Decision | Escalation
-ProviderResult = Annotated[Testimony | Notice, Field(discriminator="type")]
+ProviderResult = Evidence | Decision | Escalation
+ProviderResultRecord = Annotated[ProviderResult | Notice, Field(discriminator="type")]

@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from payonce.schemas.cases import Case
 from payonce.schemas.dead_letters import DeadLetter
-from payonce.schemas.evidence import ProviderResult
+from payonce.schemas.evidence import ProviderResultRecord
 from payonce.schemas.formats import Upgraded
 from payonce.schemas.health import ProviderHealth
 from payonce.schemas.ledger import LedgerResult
@@ -22,7 +22,7 @@ from payonce.schemas.topics import REQUESTS, Topic
 RECORDS: dict[Topic, Any] = {
     Topic.PAYMENT_REQUESTED: Request,
     Topic.PROMPT_REQUESTED: Request,
-    Topic.PROVIDER_RESULT: ProviderResult,
+    Topic.PROVIDER_RESULT: ProviderResultRecord,
     Topic.NEEDS_RECOVERY: RecoveryNeeded,
     Topic.ESCALATED: Case,
     Topic.PAYMENT_STATUS: Payment | Upgraded,

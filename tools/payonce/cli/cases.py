@@ -19,7 +19,7 @@ from payonce.runtime.chunks import in_chunks
 from payonce.runtime.errors import Fatal
 
 if TYPE_CHECKING:
-    from payonce.runtime.client import Client
+    from payonce.client.http import Client
 
 app = typer.Typer(help="Work the payments that need a person.", no_args_is_help=True)
 
@@ -197,7 +197,7 @@ def _chosen(recovery: "Client", choice: Choice, on_decisions: bool) -> list[Row]
 
 
 def _find(recovery: "Client", id: str) -> Row:
-    from payonce.runtime.client import Refused, path
+    from payonce.client.http import Refused, path
 
     try:
         return dict(recovery.get(path("/api/Cases/{}", id)))
@@ -225,7 +225,7 @@ def _preview(cases: list[Row], on_decisions: bool) -> None:
 
 def _send(recovery: "Client", action: str, cases: list[Row], body: dict[str, Any]) -> list[Row]:
     """Returns the refusals."""
-    from payonce.runtime.client import path
+    from payonce.client.http import path
 
     if "receipt" in body:
         [case] = cases

@@ -45,7 +45,7 @@ def dead_letters(
     as_json: Json = False,
 ) -> None:
     """List the records that a service refused, or send some through again."""
-    from payonce.recovery.dead_letters import find_letters
+    from payonce.reconciliation.dead_letters import find_letters
     from payonce.runtime.settings import Settings
     from payonce.schemas.topics import Topic
 
@@ -79,7 +79,7 @@ def dead_letters(
 
 
 def _resend(settings: "Settings", origins: set[str], yes: bool, as_json: bool) -> None:
-    from payonce.recovery import dead_letters as store
+    from payonce.reconciliation import dead_letters as store
 
     operator = asyncio.run(operator_name(settings))
     letters = asyncio.run(store.letters_at(settings.kafka, origins))

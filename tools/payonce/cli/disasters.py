@@ -106,7 +106,7 @@ def hold_unsent(
 
 async def _hold(settings: "Settings", providers: list[str]) -> None:
     from payonce.providers import unsent_holds
-    from payonce.recovery.desk import audit
+    from payonce.recovery.case_service import audit
     from payonce.runtime.database import Database
 
     operator = await operator_name(settings)

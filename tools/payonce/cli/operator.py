@@ -11,7 +11,7 @@ from payonce.cli.target import Target, stack_folder
 from payonce.runtime.errors import Fatal
 
 if TYPE_CHECKING:
-    from payonce.runtime.client import Client
+    from payonce.client.http import Client
     from payonce.runtime.settings import Settings
 
 As = Annotated[str | None, typer.Option("--as", help="On a local stack: operator-1 or operator-2.")]

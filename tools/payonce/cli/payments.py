@@ -13,7 +13,7 @@ from payonce.local.processes import PROCESSES
 from payonce.runtime.errors import Fatal
 
 if TYPE_CHECKING:
-    from payonce.runtime.client import Client
+    from payonce.client.http import Client
 
 _ROUTES = {"payment": "/api/Payments", "batch": "/api/PaymentBatches"}
 _MOST_LISTED = 20
@@ -68,7 +68,7 @@ def cancel(
 
 
 def _find(ingest: "Client", id: uuid.UUID, advice: str) -> tuple[str, dict[str, Any]]:
-    from payonce.runtime.client import Refused
+    from payonce.client.http import Refused
 
     # Of a batch's payments, only those that someone must act on.
     queries: dict[str, dict[str, Any]] = {
@@ -127,7 +127,7 @@ def _ask_readiness(url: str) -> tuple[list[str], list[str]]:
     """What the service is waiting for, and its warnings."""
     import httpx
 
-    from payonce.runtime.client import is_loopback
+    from payonce.client.http import is_loopback
 
     try:
         response = httpx.get(f"{url.rstrip('/')}/readyz", timeout=3, trust_env=not is_loopback(url))

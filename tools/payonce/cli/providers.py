@@ -61,7 +61,7 @@ def resume(name: Name, operator: As = None, folder: Dir = None, as_json: Json = 
 
 
 def _switch(name: str, action: str, operator: str | None, folder: Path | None, as_json: bool) -> None:
-    from payonce.runtime.client import path
+    from payonce.client.http import path
 
     with recovery_as(folder, operator) as recovery:
         state = recovery.post(path("/api/Providers/{}/{}", name, action))

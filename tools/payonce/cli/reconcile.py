@@ -16,7 +16,7 @@ from payonce.cli.target import Dir, Target
 from payonce.runtime.errors import Fatal
 
 if TYPE_CHECKING:
-    from payonce.recovery.reconciliation import Report
+    from payonce.reconciliation import Report
 
 _MOST_SHOWN = 100
 
@@ -36,9 +36,9 @@ def reconcile(
     as_json: Json = False,
 ) -> None:
     """Compare the topics, the payments, the books and the providers' records. Exits 1 on a difference."""
-    from payonce.recovery import reconciliation
+    from payonce.files.tables import read_file
+    from payonce import reconciliation
     from payonce.runtime.settings import Settings, load
-    from payonce.runtime.tables import read_file
 
     target = Target(folder)  # a local stack's shortcodes are in the environment only after this
     own_shortcodes = load(reconciliation.StatementSettings).own_shortcodes

@@ -13,7 +13,7 @@ from payonce.runtime.errors import Fatal
 if TYPE_CHECKING:
     from pydantic_settings import BaseSettings
 
-    from payonce.runtime.client import Client
+    from payonce.client.http import Client
 
 Dir = Annotated[
     Path | None,
@@ -98,7 +98,7 @@ class Target:
         return load(kind)
 
     def _client(self, url_setting: str, key_setting: str) -> "Client":
-        from payonce.runtime.client import Client
+        from payonce.client.http import Client
 
         url, key = self._require(url_setting), self._require(key_setting).strip()
         if not url.startswith(("http://", "https://")):

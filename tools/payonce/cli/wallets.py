@@ -96,7 +96,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a wallet's balances, now or at a past moment."""
-    from payonce.runtime.client import path
+    from payonce.client.http import path
 
     with Target(folder).ledger() as ledger:
         found = ledger.get(
@@ -211,7 +211,7 @@ def statement(
     as_json: Json = False,
 ) -> None:
     """Show a wallet's journals, with the balances after each."""
-    from payonce.runtime.client import path
+    from payonce.client.http import path
 
     route, currency = path("/api/Wallets/{}/entries", wallet), currency.upper()
     query = {"merchantId": merchant, "currency": currency, "from": since, "to": until}

@@ -8,14 +8,14 @@ from typing import Any
 
 import psycopg
 
+from payonce.client.http import Client
 from payonce.local import seed
 from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Json, Simulator
 from payonce.local.stack import Stack
-from payonce.recovery.reconciliation import read_statement, reconcile
+from payonce.reconciliation import read_statement, reconcile
 from payonce.runtime.admin import Admin
-from payonce.runtime.client import Client
 from payonce.schemas.money import format_minor, to_minor
 from payonce.schemas.payments import FINAL, Status
 from payonce.schemas.topics import Topic
@@ -42,10 +42,10 @@ def tell(stack: Stack, say: Callable[[str], None]) -> Json:
     """Returns the case that it leaves open. Raises WentAstray after the first line that is not as told."""
     with (
         Client(stack.ingest_url, stack.merchant_key) as shop,
-        Client(stack.recovery_url, stack.operator_keys[0]) as desk,
+        Client(stack.recovery_url, stack.operator_keys[0]) as case_service,
         Simulator(stack.simulator_url) as simulator,
     ):
-        story = _Story(stack, shop, desk, simulator, say)
+        story = _Story(stack, shop, case_service, simulator, say)
         story.pay_a_batch_twice()
         case = story.collect_from_four_customers()
         story.compare_with_the_books(case)
@@ -55,11 +55,16 @@ def tell(stack: Stack, say: Callable[[str], None]) -> Json:
 
 class _Story:
     def __init__(
-        self, stack: Stack, shop: Client, desk: Client, simulator: Simulator, say: Callable[[str], None]
+        self,
+        stack: Stack,
+        shop: Client,
+        case_service: Client,
+        simulator: Simulator,
+        say: Callable[[str], None],
     ) -> None:
         self._stack = stack
         self._shop = shop
-        self._desk = desk
+        self._desk = case_service
         self._simulator = simulator
         self._say = say
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 from psycopg.conninfo import make_conninfo
 
+from payonce.client.http import is_loopback
 from payonce.local.folder import HOST
 from payonce.local.processes import Program
 from payonce.local.simulators import provider_environment
-from payonce.runtime.client import is_loopback
 
 SIMULATOR_REQUESTS_PER_SECOND = 10_000
 

@@ -20,9 +20,7 @@ PROCESSES = {
     "processor": Program("payonce.processor.service", role="processor"),
     "recovery": Program("payonce.recovery.service", role="recovery"),
     "ledger": Program("payonce.ledger.service", role="ledger"),
-    "monitor": Program("payonce.recovery.monitor.service", role=None),
-    "webhooks": Program(
-        "payonce.ingest.webhooks.service", role="ingest", local_environment=_LOOPBACK_WEBHOOKS
-    ),
+    "monitor": Program("payonce.monitor.service", role=None),
+    "webhooks": Program("payonce.webhooks.service", role="ingest", local_environment=_LOOPBACK_WEBHOOKS),
 }
 ROLES = sorted({program.role for program in PROCESSES.values() if program.role})

@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import psycopg
 
+from payonce.client.http import Client
 from payonce.local.folder import Folder
 from payonce.runtime import keys
-from payonce.runtime.client import Client
 from payonce.runtime.database import Database
 
 MERCHANT = "demo"

@@ -11,7 +11,7 @@ from payonce.runtime.http.problems import Problem
 from payonce.runtime.keys import KeyRing, Role, digest
 
 
-class Doorman:
+class Authenticator:
     """Admits one role's keys, each up to its rate on this copy, with a second's worth as a burst."""
 
     def __init__(self, role: Role, ring: KeyRing, requests_per_second: float) -> None:
@@ -42,8 +42,8 @@ def _caller(role: Role) -> Callable[..., Awaitable[str]]:
     async def caller(
         request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(scheme)]
     ) -> str:
-        doorman: Doorman = request.app.state.doormen[role]
-        return await doorman.admit(given.credentials if given else None)
+        authenticator: Authenticator = request.app.state.authenticators[role]
+        return await authenticator.admit(given.credentials if given else None)
 
     return caller
 

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from payonce.runtime.database import Database
 from payonce.runtime.errors import Fatal
-from payonce.runtime.http.auth import Doorman
+from payonce.runtime.http.auth import Authenticator
 from payonce.runtime.http.problems import answer_with_problems
 from payonce.runtime.http.protocol import LimitedProtocol
 from payonce.runtime.keys import KeyRing, Role
@@ -33,8 +33,8 @@ def serve_http(
     # The interactive pages would load scripts from outside; /openapi.json needs none.
     app = FastAPI(title=f"Payonce {process.name}", version=version("payonce"), docs_url=None, redoc_url=None)
     app.state.database = database
-    app.state.doormen = {
-        role: Doorman(role, KeyRing(process, database, role), settings.requests_per_key_per_second)
+    app.state.authenticators = {
+        role: Authenticator(role, KeyRing(process, database, role), settings.requests_per_key_per_second)
         for role in roles
     }
     answer_with_problems(app)

@@ -5,9 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Response
 
 from payonce.ingest.intake import Intake
-from payonce.ingest.orders import BatchOrder, Offers, batch_requests
 from payonce.ingest.reads import Statuses, read_batch
-from payonce.ingest.views import BatchAccepted, BatchCancelAsked, BatchView
+from payonce.ingest.request_bodies import BatchOrder, Offers, batch_requests
 from payonce.runtime.database import Database
 from payonce.runtime.http.auth import Merchant
 from payonce.runtime.http.bodies import api_router, reply
@@ -15,6 +14,7 @@ from payonce.runtime.http.idempotency import MerchantWrite
 from payonce.runtime.http.paging import Paging
 from payonce.schemas.ids import Uuid
 from payonce.schemas.requests import BatchCancelRequested
+from payonce.schemas.views import BatchAccepted, BatchCancelAsked, BatchView
 
 BatchId = Annotated[Uuid, Path(alias="batchId")]
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from payonce.ingest.orders import Offers
+from payonce.ingest.request_bodies import Offers
 from payonce.runtime.database import Database, execute, fetch_all, load_queries
 from payonce.runtime.http.auth import Merchant
 from payonce.runtime.http.bodies import Body, api_router

@@ -7,8 +7,7 @@ from fastapi import APIRouter, Depends, Path, Query, Response
 
 from payonce.ingest import reads
 from payonce.ingest.intake import Intake
-from payonce.ingest.orders import Offers, PaymentOrder, RefundOrder, payment_request, refund_request
-from payonce.ingest.views import PaymentAccepted, PaymentCancelAsked, PaymentDetail, PaymentView
+from payonce.ingest.request_bodies import Offers, PaymentOrder, RefundOrder, payment_request, refund_request
 from payonce.ingest.waiting import LONGEST_WAIT_SECONDS, Waiters
 from payonce.runtime.database import Database
 from payonce.runtime.errors import Outage
@@ -19,6 +18,7 @@ from payonce.runtime.http.paging import Page, Paging
 from payonce.runtime.http.problems import Problem
 from payonce.schemas.ids import Uuid
 from payonce.schemas.requests import Kind, PaymentCancelRequested, PaymentRequested
+from payonce.schemas.views import PaymentAccepted, PaymentCancelAsked, PaymentDetail, PaymentView
 
 PaymentId = Annotated[Uuid, Path(alias="paymentId")]
 Wait = Annotated[

@@ -9,7 +9,6 @@ from fastapi import Query
 from psycopg.rows import DictRow
 from pydantic import TypeAdapter
 
-from payonce.ingest.views import BatchView, Conflict, PaymentDetail, PaymentView, Total
 from payonce.runtime.database import Connection, Database, fetch_all, fetch_one, fetch_value, load_queries
 from payonce.runtime.http.paging import BY_AGE, Moment, Page, PageRequest
 from payonce.runtime.http.problems import Problem
@@ -19,6 +18,7 @@ from payonce.schemas.dead_letters import DeadLetter
 from payonce.schemas.ids import Slug, Uuid
 from payonce.schemas.payments import FINAL, Payment, Status
 from payonce.schemas.requests import Kind
+from payonce.schemas.views import BatchView, Conflict, PaymentDetail, PaymentView, Total
 
 SQL = load_queries("payonce.ingest", "payments")
 MOST_CONFLICTS = 1000

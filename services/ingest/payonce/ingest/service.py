@@ -3,13 +3,13 @@
 from payonce.ingest import batches, callbacks, files, payments, wallets
 from payonce.ingest.intake import start_intake
 from payonce.ingest.waiting import Waiters
-from payonce.ingest.webhooks import api as webhooks
-from payonce.ingest.webhooks.settings import WebhookSettings
 from payonce.providers.registry import callback_readers, configured_capabilities
 from payonce.runtime.database import Database
 from payonce.runtime.http.server import serve_http
 from payonce.runtime.process import Process
 from payonce.runtime.settings import load
+from payonce.webhooks import api as webhooks
+from payonce.webhooks.settings import WebhookSettings
 
 
 async def serve(process: Process) -> None:

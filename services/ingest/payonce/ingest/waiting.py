@@ -4,11 +4,11 @@ import asyncio
 import time
 
 from payonce.ingest.reads import SQL, read_payment
-from payonce.ingest.views import OUTCOMES, PaymentDetail
 from payonce.runtime.database import Database, fetch_all, uuid_array
 from payonce.runtime.errors import Outage
 from payonce.runtime.http.problems import Problem
 from payonce.runtime.process import Process, wait_for
+from payonce.schemas.views import OUTCOMES, PaymentDetail
 
 LONGEST_WAIT_SECONDS = 60
 MOST_WAITERS = 10_000  # past this, a request is answered at once

@@ -7,10 +7,10 @@ from typing import Literal
 
 from payonce.ledger import store
 from payonce.ledger.books import Books, Moves
+from payonce.ledger.queries.wallets import no_such_wallet
 from payonce.runtime.database import Connection, Database
 from payonce.runtime.http.problems import Problem
 from payonce.runtime.outbox import changing, reading
-from payonce.runtime.wallet_reads import no_such_wallet
 from payonce.schemas.ids import derive_id
 from payonce.schemas.ledger import Journal, JournalKind, WalletKey
 from payonce.schemas.money import format_minor
@@ -33,7 +33,7 @@ FeeOutcome = Literal["booked", "already_booked", "conflict", "wallet_not_found"]
 
 
 @dataclass(frozen=True)
-class Order:
+class JournalRequest:
     """An operator's request for one journal."""
 
     journal_id: str
@@ -86,7 +86,7 @@ async def open_wallet(database: Database, wallet: WalletKey) -> None:
         books.open(wallet)
 
 
-async def carry_out(database: Database, order: Order) -> Journal:
+async def carry_out(database: Database, order: JournalRequest) -> Journal:
     """Refuses to take more than is available: only what a provider has done may leave a merchant owing."""
     async with _writing(database, [order.wallet]) as (connection, books):
         if known := (await store.written(connection, [order.journal_id])).get(order.journal_id):
@@ -108,7 +108,7 @@ async def release(database: Database, kind: JournalKind, placed_id: str, actor: 
         placed = (await store.written(connection, [placed_id])).get(placed_id)
     if placed is None or placed.kind is not kind:
         raise Problem(404, f"{kind}_not_found", f"There is no {kind} {placed_id}.")
-    order = Order(
+    order = JournalRequest(
         derive_id("release", placed_id),
         placed.wallet,
         _RELEASE_OF[kind],
@@ -120,7 +120,7 @@ async def release(database: Database, kind: JournalKind, placed_id: str, actor: 
     return await carry_out(database, order)
 
 
-async def book_fees(database: Database, fees: Sequence[Order]) -> list[FeeOutcome]:
+async def book_fees(database: Database, fees: Sequence[JournalRequest]) -> list[FeeOutcome]:
     """The provider has taken these already, so a wallet that cannot cover one owes the rest."""
     outcomes: list[FeeOutcome] = []
     async with _writing(database, (fee.wallet for fee in fees)) as (connection, books):

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from payonce.runtime import wallet_reads
+from payonce.ledger.queries import wallets as wallet_reads
+from payonce.ledger.queries.statements import CSV_TOO, Line, StatementRequest, answer_statement
+from payonce.ledger.queries.wallets import Hold, TrialBalance, Wallet
 from payonce.runtime.database import Database
 from payonce.runtime.http.auth import Operator
 from payonce.runtime.http.bodies import api_router
 from payonce.runtime.http.paging import Moment, Page, Paging
-from payonce.runtime.wallet_reads import Hold, TrialBalance, Wallet
-from payonce.runtime.wallet_statements import CSV_TOO, Line, StatementRequest, answer_statement
 from payonce.schemas.ids import Slug
 from payonce.schemas.ledger import JournalKind, WalletKey
 from payonce.schemas.money import Currency

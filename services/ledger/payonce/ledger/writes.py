@@ -6,12 +6,12 @@ from fastapi import APIRouter, Response
 from pydantic import AfterValidator, Field
 
 from payonce.ledger import operations
-from payonce.ledger.operations import FeeOutcome, Order
+from payonce.ledger.operations import FeeOutcome, JournalRequest
+from payonce.ledger.queries.wallets import Wallet, read_wallet
 from payonce.runtime.database import Database
 from payonce.runtime.http.bodies import Amount, Body, api_router
 from payonce.runtime.http.idempotency import OperatorWrite, Write
 from payonce.runtime.http.problems import invalid
-from payonce.runtime.wallet_reads import Wallet, read_wallet
 from payonce.schemas.base import Description, Label, Model
 from payonce.schemas.ids import Slug, Uuid, derive_id
 from payonce.schemas.ledger import Journal, JournalKind, WalletKey
@@ -70,9 +70,9 @@ class FeeResults(Model):
     items: list[FeeResult]
 
 
-def _fee_order(fee: Fee, index: int, actor: str) -> Order:
+def _fee_order(fee: Fee, index: int, actor: str) -> JournalRequest:
     provider = "".join(filter(str.isalnum, fee.provider.lower()))  # "M-Pesa" is "mpesa"
-    return Order(
+    return JournalRequest(
         derive_id("fee", provider, fee.receipt.strip().upper()),
         fee.wallet,
         JournalKind.FEE,
@@ -89,7 +89,9 @@ def router(database: Database) -> APIRouter:
 
     async def book(write: Write, body: Movement, kind: JournalKind, *, credit: bool) -> Response:
         amount = body.amount_minor() if credit else -body.amount_minor()
-        order = Order(write.new_id("journal"), body.wallet, kind, amount, body.description, write.caller)
+        order = JournalRequest(
+            write.new_id("journal"), body.wallet, kind, amount, body.description, write.caller
+        )
         return await write.once(lambda: operations.carry_out(database, order), 201)
 
     @routes.post("/Wallets", status_code=201, response_model=Wallet)

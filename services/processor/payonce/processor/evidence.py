@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from payonce.processor.format_one import JudgedEarlier
-from payonce.processor.refusals import Faulty, Refusals
+from payonce.processor.refusals import InvalidRecord, Refusals
 from payonce.processor.restart_check import RESTART_CHECK
 from payonce.processor.rules.judge import judge, keeps_receipt, lose_receipt, shows_a_lost_attempt
 from payonce.processor.rules.lifecycle import ask_recovery
@@ -25,30 +25,37 @@ from payonce.runtime.outbox import Change
 from payonce.runtime.records import INVALID_RECORD, Record, describe
 from payonce.runtime.telemetry import log
 from payonce.schemas.base import utc_now
-from payonce.schemas.evidence import Decision, Escalation, Evidence, Notice, ProviderResult, Testimony
+from payonce.schemas.evidence import (
+    Decision,
+    Escalation,
+    Evidence,
+    Notice,
+    ProviderResult,
+    ProviderResultRecord,
+)
 from payonce.schemas.payments import NOTICE, Payment, Status
 from payonce.schemas.requests import Kind
 from payonce.schemas.topics import Topic
 
 _DISPUTES = Counter("payonce_disputes_total", "Evidence that contradicted what was known", ["reason"])
-_RESULTS: TypeAdapter[ProviderResult] = TypeAdapter(ProviderResult)
+_RESULTS: TypeAdapter[ProviderResultRecord] = TypeAdapter(ProviderResultRecord)
 _ORDINARY = (Status.PENDING, Status.SUCCEEDED)
 
 
-def read_evidence(message: Message) -> ProviderResult | Faulty:
+def read_evidence(message: Message) -> ProviderResultRecord | InvalidRecord:
     try:
         return _RESULTS.validate_json(message.value() or b"")
     except ValidationError as error:
-        return Faulty(describe(error))
+        return InvalidRecord(describe(error))
 
 
 async def take_evidence(
-    policy: Policy, change: Change, taken: Sequence[Record[ProviderResult | Faulty]]
+    policy: Policy, change: Change, taken: Sequence[Record[ProviderResultRecord | InvalidRecord]]
 ) -> None:
     payments, refusals, now = Payments(change, policy), await Refusals.load(change, taken), utc_now()
-    testimonies, notices = _sort_out(taken, refusals)
-    holders = await _receipt_holders(change, [testimony for _, testimony in testimonies])
-    ids = {*(testimony.payment_id for _, testimony in testimonies), *holders.values()}
+    results, notices = _sort_out(taken, refusals)
+    holders = await _receipt_holders(change, [result for _, result in results])
+    ids = {*(result.payment_id for _, result in results), *holders.values()}
     locked = await payments.lock_rows(SQL["lock_for_evidence"], ids=uuid_array(ids))
     histories = {payment.payment_id: row["history"] for payment, row in locked}
     heard = {
@@ -58,29 +65,29 @@ async def take_evidence(
     calls: dict[str, list[tuple[Kind, Evidence]]] = defaultdict(list)
     providers_to_hold = set()
 
-    for record, testimony in testimonies:
-        payment = payments.get(testimony.payment_id)
+    for record, result in results:
+        payment = payments.get(result.payment_id)
         if payment is None:
             refusals.refuse(record, "unknown_payment", "No payment has this paymentId")
             continue
-        is_old = judged_earlier.covers(testimony)
-        if (payment.payment_id, testimony.evidence_id) in heard:
+        is_old = judged_earlier.covers(result)
+        if (payment.payment_id, result.evidence_id) in heard:
             continue
-        heard.add((payment.payment_id, testimony.evidence_id))
+        heard.add((payment.payment_id, result.evidence_id))
         if is_old:
-            judged_earlier.note(testimony, histories[payment.payment_id])
+            judged_earlier.note(result, histories[payment.payment_id])
             continue
-        if shows_a_lost_attempt(payment, testimony):
+        if shows_a_lost_attempt(payment, result):
             log.error(
                 "the provider has a payment that we have no record of sending", paymentId=payment.payment_id
             )
             providers_to_hold.add(payment.provider)
-        receipt = _receipt(testimony)
+        receipt = _receipt(result)
         holder = payments.get(holders.get((payment.provider, receipt)))
         if holder and (holder is payment or holder.receipt != receipt):
             holder = None
-        kept = holder is not None and keeps_receipt(holder, testimony)
-        ruling = judge(payment, testimony, now, policy, receipt_taken=kept)
+        kept = holder is not None and keeps_receipt(holder, result)
+        ruling = judge(payment, result, now, policy, receipt_taken=kept)
         payments.record(payment.payment_id, ruling)
         if isinstance(ruling, Payment):
             _report(ruling)
@@ -89,8 +96,8 @@ async def take_evidence(
             if holder and not kept and ruling.receipt == receipt:
                 payments.record(holder.payment_id, lost := lose_receipt(holder, ruling, now))
                 _report(lost)
-        if isinstance(testimony, Evidence):
-            calls[payment.provider].append((payment.kind, testimony))
+        if isinstance(result, Evidence):
+            calls[payment.provider].append((payment.kind, result))
 
     await payments.save()
     await judged_earlier.save()
@@ -103,30 +110,32 @@ async def take_evidence(
 
 
 def _sort_out(
-    records: Sequence[Record[ProviderResult | Faulty]], refusals: Refusals
-) -> tuple[list[tuple[Record[Any], Testimony]], list[Notice]]:
+    records: Sequence[Record[ProviderResultRecord | InvalidRecord]], refusals: Refusals
+) -> tuple[list[tuple[Record[Any], ProviderResult]], list[Notice]]:
     """Refuses the records that cannot be read, and leaves out those that were refused before."""
-    testimonies: list[tuple[Record[Any], Testimony]] = []
+    results: list[tuple[Record[Any], ProviderResult]] = []
     notices = []
     for record in records:
         if refusals.already_refused(record):
             continue
-        if isinstance(record.event, Faulty):
+        if isinstance(record.event, InvalidRecord):
             refusals.refuse(record, INVALID_RECORD, record.event.cause)
         elif isinstance(record.event, Notice):
             notices.append(record.event)
         else:
-            testimonies.append((record, record.event))
-    return testimonies, notices
+            results.append((record, record.event))
+    return results, notices
 
 
-def _receipt(testimony: Testimony) -> str | None:
-    return None if isinstance(testimony, Escalation) else testimony.receipt
+def _receipt(result: ProviderResult) -> str | None:
+    return None if isinstance(result, Escalation) else result.receipt
 
 
-async def _receipt_holders(change: Change, testimonies: list[Testimony]) -> dict[tuple[str, str | None], str]:
+async def _receipt_holders(
+    change: Change, results: list[ProviderResult]
+) -> dict[tuple[str, str | None], str]:
     """The payments that have these receipts, by provider and receipt."""
-    with_receipts = [one for one in testimonies if _receipt(one)]
+    with_receipts = [one for one in results if _receipt(one)]
     if not with_receipts:
         return {}
     by_operator = any(isinstance(one, Decision) for one in with_receipts)

@@ -15,7 +15,7 @@ from payonce.processor.rules.judge import ignore_at
 from payonce.processor.store import HISTORY, add_to_histories
 from payonce.runtime.database import Connection, execute, fetch_all, load_queries, uuid_array
 from payonce.runtime.outbox import Change
-from payonce.schemas.evidence import Testimony
+from payonce.schemas.evidence import ProviderResult
 from payonce.schemas.notes import PaymentNoted
 from payonce.schemas.payments import Step
 from payonce.schemas.topics import Topic
@@ -53,19 +53,19 @@ class JudgedEarlier:
         rows = await fetch_all(change.connection, SQL["find"], ids=uuid_array(payment_ids))
         return cls(change, {row["payment_id"]: (row["evidence_id"], row["until"]) for row in rows})
 
-    def covers(self, testimony: Testimony) -> bool:
+    def covers(self, result: ProviderResult) -> bool:
         """Call it for every record, in order."""
-        if (last := self._last_judged.get(testimony.payment_id)) is None:
+        if (last := self._last_judged.get(result.payment_id)) is None:
             return False
         evidence_id, until = last
-        if testimony.evidence_id == evidence_id:
-            del self._last_judged[testimony.payment_id]
-            self._reached.append(testimony.payment_id)
+        if result.evidence_id == evidence_id:
+            del self._last_judged[result.payment_id]
+            self._reached.append(result.payment_id)
         # The time protects new evidence, should that record never come.
-        return testimony.at <= until
+        return result.at <= until
 
-    def note(self, testimony: Testimony, history: str) -> None:
-        self._steps.append((testimony.payment_id, ignore_at(HISTORY.validate_json(history), testimony)))
+    def note(self, result: ProviderResult, history: str) -> None:
+        self._steps.append((result.payment_id, ignore_at(HISTORY.validate_json(history), result)))
 
     async def save(self) -> None:
         await add_to_histories(self._change.connection, self._steps)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import aclosing
 
-from payonce.processor.refusals import SQL, Refusal, digest, store_refusals
+from payonce.processor.refusals import SQL, StoredRefusal, digest, store_refusals
 from payonce.processor.request_records import parse_request
 from payonce.runtime.database import Connection, execute, fetch_all
 from payonce.runtime.outbox import unpack
@@ -15,7 +15,9 @@ from payonce.schemas.topics import REQUESTS, Topic
 
 
 async def apply_letters(connection: Connection, letters: Sequence[DeadLetter]) -> None:
-    await store_refusals(connection, [Refusal(one, None) for one in letters if one.service == "processor"])
+    await store_refusals(
+        connection, [StoredRefusal(one, None) for one in letters if one.service == "processor"]
+    )
 
 
 async def finish_letters(kafka: KafkaSettings, connection: Connection) -> None:
@@ -47,10 +49,10 @@ async def _read_refused_records(kafka: KafkaSettings, connection: Connection) ->
         await execute(connection, SQL["mark_looked_up"])
 
 
-def _refusal(letter: DeadLetter, record: bytes) -> Refusal:
+def _refusal(letter: DeadLetter, record: bytes) -> StoredRefusal:
     if letter.origin.topic in REQUESTS:
         # Format 1 named no merchant in a letter, and no payment if it could not parse the record.
         request = parse_request(record)
         names = {name: getattr(request, name, None) for name in ("payment_id", "merchant_id")}
         letter = letter.model_copy(update=names)
-    return Refusal(letter, digest(record))
+    return StoredRefusal(letter, digest(record))

@@ -22,7 +22,7 @@ _SEE_RESEND = " (The same record was refused before. Only `payonce dead-letters 
 
 
 @dataclass(frozen=True)
-class Faulty:
+class InvalidRecord:
     """A record that must be refused, with as much as could be read of it."""
 
     cause: str
@@ -33,7 +33,7 @@ class Faulty:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class StoredRefusal:
     letter: DeadLetter
     record_digest: str | None  # None if the topic no longer has the record
 
@@ -49,9 +49,9 @@ class Refusals:
 
     def __init__(self, change: Change) -> None:
         self._change = change
-        self._by_origin: dict[str, list[Refusal]] = defaultdict(list)
-        self._by_payment: dict[str | None, list[Refusal]] = defaultdict(list)
-        self._to_store: list[Refusal] = []
+        self._by_origin: dict[str, list[StoredRefusal]] = defaultdict(list)
+        self._by_payment: dict[str | None, list[StoredRefusal]] = defaultdict(list)
+        self._to_store: list[StoredRefusal] = []
 
     @classmethod
     async def load(
@@ -64,7 +64,7 @@ class Refusals:
         found = {"topic": records[0].topic, "ranges": json.dumps(ranges), "ids": uuid_array(payment_ids)}
         refusals = cls(change)
         for row in await fetch_all(change.connection, SQL["find"], **found):
-            refusals._remember(Refusal(DeadLetter.model_validate_json(row["letter"]), row["record"]))
+            refusals._remember(StoredRefusal(DeadLetter.model_validate_json(row["letter"]), row["record"]))
         return refusals
 
     def already_refused(self, record: Record[Any]) -> DeadLetter | None:
@@ -84,7 +84,7 @@ class Refusals:
         return True
 
     def refuse(self, record: Record[Any], code: str, cause: str) -> DeadLetter:
-        refusal = Refusal(refuse(self._change, record, code, cause), digest(record.value))
+        refusal = StoredRefusal(refuse(self._change, record, code, cause), digest(record.value))
         self._to_store.append(refusal)
         self._remember(refusal)
         return refusal.letter
@@ -92,12 +92,12 @@ class Refusals:
     async def save(self) -> None:
         await store_refusals(self._change.connection, self._to_store)
 
-    def _remember(self, refusal: Refusal) -> None:
+    def _remember(self, refusal: StoredRefusal) -> None:
         self._by_origin[str(refusal.letter.origin)].append(refusal)
         self._by_payment[refusal.letter.payment_id].append(refusal)
 
 
-async def store_refusals(connection: Connection, refusals: Sequence[Refusal]) -> None:
+async def store_refusals(connection: Connection, refusals: Sequence[StoredRefusal]) -> None:
     rows = [
         {
             "topic": letter.origin.topic,

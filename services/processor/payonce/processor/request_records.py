@@ -7,7 +7,7 @@ from typing import Any
 from confluent_kafka import Message
 from pydantic import TypeAdapter, ValidationError
 
-from payonce.processor.refusals import Faulty
+from payonce.processor.refusals import InvalidRecord
 from payonce.runtime.exact_json import parse_exactly
 from payonce.runtime.records import describe
 from payonce.schemas.ids import Slug, Uuid
@@ -21,11 +21,11 @@ _NULL_MEANS_DEFAULT = ("schemaVersion", "description")  # the other optional fie
 _NOT_COMPARED = {"metadata", "description", "reference", "settlementDate", "settlement_date"}
 
 
-def read_request(message: Message) -> Request | Faulty:
+def read_request(message: Message) -> Request | InvalidRecord:
     return parse_request(message.value() or b"")
 
 
-def parse_request(record: bytes) -> Request | Faulty:
+def parse_request(record: bytes) -> Request | InvalidRecord:
     try:
         return _REQUESTS.validate_python(_tidy(parse_exactly(record)), extra="forbid")
     except ValidationError as error:
@@ -37,19 +37,21 @@ def parse_request(record: bytes) -> Request | Faulty:
     return _salvage(record, cause)
 
 
-def _salvage(record: bytes, cause: str) -> Request | Faulty:
+def _salvage(record: bytes, cause: str) -> Request | InvalidRecord:
     """Reads only the fields that say which payment a faulty record is about, and on what terms."""
     try:
         fields = _tidy(json.loads(record, parse_float=Decimal))
     except (ValueError, ArithmeticError, RecursionError):
-        return Faulty(cause)
+        return InvalidRecord(cause)
     try:
         request = _REQUESTS.validate_python({name: fields[name] for name in fields.keys() - _NOT_COMPARED})
     except ValidationError:
-        return Faulty(cause, _valid(_UUID, fields.get("paymentId")), _valid(_SLUG, fields.get("merchantId")))
+        return InvalidRecord(
+            cause, _valid(_UUID, fields.get("paymentId")), _valid(_SLUG, fields.get("merchantId"))
+        )
     if not isinstance(request, PaymentRequested):
         return request  # refusing a cancel would let its payment go
-    return Faulty(cause, request.payment_id, request.merchant_id, request)
+    return InvalidRecord(cause, request.payment_id, request.merchant_id, request)
 
 
 def _tidy(fields: object) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from payonce.processor.refusals import Faulty, Refusals
-from payonce.processor.rules.admission import Surroundings, admit, conflicting_fields, exclusive_right
+from payonce.processor.refusals import InvalidRecord, Refusals
+from payonce.processor.rules.admission import AdmissionContext, admit, conflicting_fields, exclusive_right
 from payonce.processor.rules.lifecycle import cancel
 from payonce.processor.rules.steps import Policy
 from payonce.processor.store import Payments
@@ -40,7 +40,7 @@ async def take_requests(
     policy: Policy,
     capabilities: Mapping[str, Capabilities],
     change: Change,
-    records: Sequence[Record[Request | Faulty]],
+    records: Sequence[Record[Request | InvalidRecord]],
 ) -> None:
     readable = [event for record in records if (event := _readable(record.event))]
     # Under the merchants' locks, so that a refusal of the same record by another copy is seen.
@@ -55,8 +55,8 @@ async def take_requests(
     await admission.save()
 
 
-def _readable(event: Request | Faulty) -> Request | None:
-    return event.request if isinstance(event, Faulty) else event
+def _readable(event: Request | InvalidRecord) -> Request | None:
+    return event.request if isinstance(event, InvalidRecord) else event
 
 
 async def remember_cancels(connection: Connection, cancels: Sequence[CancelRequested]) -> None:
@@ -122,7 +122,7 @@ class _Admission:
             )
             self._rights_taken = {(row["merchant_id"], row["kind"], row["subject"]) for row in taken}
 
-    def take(self, record: Record[Request | Faulty]) -> None:
+    def take(self, record: Record[Request | InvalidRecord]) -> None:
         event, request = record.event, _readable(record.event)
         first = self.payments.get(request.payment_id) if isinstance(request, PaymentRequested) else None
         if letter := self.refusals.already_refused(record):
@@ -130,7 +130,7 @@ class _Admission:
                 self._remember_conflict(first, request, letter.at)
         elif first and isinstance(request, PaymentRequested):
             self._take_repeat(record, first, request)
-        elif isinstance(event, Faulty):
+        elif isinstance(event, InvalidRecord):
             self.refusals.refuse(record, INVALID_RECORD, event.cause)
         elif isinstance(event, PaymentRequested):
             self._take_request(record, event)
@@ -163,13 +163,13 @@ class _Admission:
         provider = self.capabilities[request.currency].provider
         own_cancels = {(merchant, "payment", request.payment_id), (merchant, "batch", request.batch_id)}
         cancelled = not own_cancels.isdisjoint(self._cancels)
-        surroundings = Surroundings(
+        context = AdmissionContext(
             # After a restore, a cancel that comes first now may have come too late the first time.
             cancelled=cancelled and provider not in self._held_providers,
             taken=right in self._rights_taken,
             original=self.payments.get(request.refund_of),
         )
-        payment = admit(request, provider, surroundings, record.written_at(self.now), self.now, self.policy)
+        payment = admit(request, provider, context, record.written_at(self.now), self.now, self.policy)
         self.payments.record(payment.payment_id, payment)
         if cancelled:
             payment = self._cancel(payment)

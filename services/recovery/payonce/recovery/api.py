@@ -6,7 +6,15 @@ from typing import Annotated, Literal, Self
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field, StringConstraints, model_validator
 
-from payonce.recovery.desk import MOST_AT_ONCE, Acted, CaseFilter, Desk, ProviderState, Selection, Tally
+from payonce.recovery.case_service import (
+    MOST_AT_ONCE,
+    Acted,
+    CaseFilter,
+    CaseService,
+    ProviderState,
+    Selection,
+    Tally,
+)
 from payonce.runtime.http.auth import Operator
 from payonce.runtime.http.bodies import Body, api_router, reply
 from payonce.runtime.http.idempotency import OperatorWrite, Write
@@ -86,21 +94,21 @@ async def _on_one(
     return await write.once(action)
 
 
-def case_router(desk: Desk) -> APIRouter:
+def case_router(case_service: CaseService) -> APIRouter:
     router = api_router("Cases")
 
     @router.get("/Cases", response_model=Page[Case])
     async def list_cases(_: Operator, wanted: Annotated[CaseFilter, Query()], paging: Paging) -> Response:
-        return reply(await desk.find(wanted, paging))
+        return reply(await case_service.find(wanted, paging))
 
     @router.get("/CaseTallies")
     async def tally_cases(_: Operator, wanted: Annotated[CaseFilter, Query()]) -> Page[Tally]:
         """The count and total of the matching cases, by reason and currency."""
-        return Page(items=await desk.tally(wanted), next_cursor=None)
+        return Page(items=await case_service.tally(wanted), next_cursor=None)
 
     @router.get("/Cases/{id}")
     async def get_case(_: Operator, case_id: CaseId) -> Case:
-        if case := await desk.get(case_id):
+        if case := await case_service.get(case_id):
             return case
         raise Problem(404, "case_not_found", "No case has this id.")
 
@@ -108,27 +116,33 @@ def case_router(desk: Desk) -> APIRouter:
     async def assign(write: OperatorWrite, case_id: CaseId, body: Assignment | None = None) -> Response:
         owner = _owner(body or Assignment(), write.caller)
         return await _on_one(
-            write, case_id, body or OnCase(), lambda one: desk.assign(write.caller, one, owner)
+            write, case_id, body or OnCase(), lambda one: case_service.assign(write.caller, one, owner)
         )
 
     @router.post("/Cases/{id}/recheck", response_model=Case)
     async def recheck(write: OperatorWrite, case_id: CaseId, body: OnCase | None = None) -> Response:
-        return await _on_one(write, case_id, body or OnCase(), lambda one: desk.recheck(write.caller, one))
+        return await _on_one(
+            write, case_id, body or OnCase(), lambda one: case_service.recheck(write.caller, one)
+        )
 
     @router.post("/Cases/{id}/decision", response_model=Case)
     async def decide(write: OperatorWrite, case_id: CaseId, body: Decide) -> Response:
         decision = (body.outcome, body.evidence, body.receipt)
-        return await _on_one(write, case_id, body, lambda one: desk.decide(write.caller, one, *decision))
+        return await _on_one(
+            write, case_id, body, lambda one: case_service.decide(write.caller, one, *decision)
+        )
 
     @router.post("/Cases/{id}/approve", response_model=Case)
     async def approve(write: OperatorWrite, case_id: CaseId, body: OnCase | None = None) -> Response:
-        return await _on_one(write, case_id, body or OnCase(), lambda one: desk.approve(write.caller, one))
+        return await _on_one(
+            write, case_id, body or OnCase(), lambda one: case_service.approve(write.caller, one)
+        )
 
     @router.post("/Cases/{id}/reject", response_model=Case)
     async def reject(write: OperatorWrite, case_id: CaseId, body: Rejection | None = None) -> Response:
         reason = body.reason if body else None
         return await _on_one(
-            write, case_id, body or OnCase(), lambda one: desk.reject(write.caller, one, reason)
+            write, case_id, body or OnCase(), lambda one: case_service.reject(write.caller, one, reason)
         )
 
     @router.post("/CaseActions", response_model=BulkResult)
@@ -136,7 +150,7 @@ def case_router(desk: Desk) -> APIRouter:
         """The same action on many cases. Those that refuse it are listed, and the rest go ahead."""
 
         async def action() -> BulkResult:
-            acted = await _act_on_many(desk, write.caller, body)
+            acted = await _act_on_many(case_service, write.caller, body)
             refused = [
                 RefusedCase(case_id=id_, code=why.code, detail=str(why)) for id_, why in acted.refused.items()
             ]
@@ -147,30 +161,32 @@ def case_router(desk: Desk) -> APIRouter:
     return router
 
 
-def _act_on_many(desk: Desk, operator: str, body: BulkAction) -> Awaitable[Acted]:
+def _act_on_many(case_service: CaseService, operator: str, body: BulkAction) -> Awaitable[Acted]:
     if body.action == "decision" and body.outcome and body.evidence:
-        return desk.decide(operator, body.cases, body.outcome, body.evidence)
+        return case_service.decide(operator, body.cases, body.outcome, body.evidence)
     if body.action == "assign":
-        return desk.assign(operator, body.cases, _owner(body, operator))
+        return case_service.assign(operator, body.cases, _owner(body, operator))
     if body.action == "reject":
-        return desk.reject(operator, body.cases, body.reason)
-    return (desk.approve if body.action == "approve" else desk.recheck)(operator, body.cases)
+        return case_service.reject(operator, body.cases, body.reason)
+    return (case_service.approve if body.action == "approve" else case_service.recheck)(operator, body.cases)
 
 
-def provider_router(desk: Desk) -> APIRouter:
+def provider_router(case_service: CaseService) -> APIRouter:
     router = api_router("Providers")
 
     @router.get("/Providers")
     async def list_providers(_: Operator) -> Page[ProviderState]:
-        return Page(items=await desk.provider_states(), next_cursor=None)
+        return Page(items=await case_service.provider_states(), next_cursor=None)
 
     @router.post("/Providers/{name}/{action}", response_model=ProviderState)
     async def pause_or_resume(
         write: OperatorWrite, name: str, action: Literal["pause", "resume"]
     ) -> Response:
         """A pause stops submits until someone resumes. Queries go on."""
-        if name not in desk.providers:
-            raise Problem(404, "provider_not_found", f"The providers are {', '.join(desk.providers)}.")
-        return await write.once(lambda: desk.set_paused(write.caller, name, action == "pause"))
+        if name not in case_service.providers:
+            raise Problem(
+                404, "provider_not_found", f"The providers are {', '.join(case_service.providers)}."
+            )
+        return await write.once(lambda: case_service.set_paused(write.caller, name, action == "pause"))
 
     return router

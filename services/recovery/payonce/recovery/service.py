@@ -5,13 +5,13 @@ from functools import partial
 from prometheus_client import Gauge
 from pydantic import TypeAdapter
 
+from payonce.console.site import add_console
 from payonce.providers.registry import open_providers
+from payonce.reconciliation import last_run
 from payonce.recovery.api import case_router, provider_router
+from payonce.recovery.case_service import CaseFilter, CaseService
 from payonce.recovery.case_store import apply, case_snapshot_reader, follow_payments
 from payonce.recovery.checker import Checker, take_needs
-from payonce.recovery.console.site import add_console
-from payonce.recovery.desk import CaseFilter, Desk
-from payonce.recovery.reconciliation import last_run
 from payonce.runtime.consumer import start_consumer
 from payonce.runtime.database import Database
 from payonce.runtime.http.server import serve_http
@@ -42,7 +42,7 @@ async def serve(process: Process) -> None:
     database = await process.enter(Database(settings.database_url.get_secret_value(), "recovery", size=12))
     providers = await process.enter(open_providers(settings, database))
     digests = {name: provider.password_digest for name, provider in providers.items()}
-    desk = Desk(database, list(providers), settings.require_second_operator, digests)
+    case_service = CaseService(database, list(providers), settings.require_second_operator, digests)
 
     start_publisher(process, database, Changelog(Topic.ESCALATED, TypeAdapter(Case), apply))
     read_need = changelog_reader(settings.kafka, Topic.NEEDS_RECOVERY, TypeAdapter(RecoveryNeeded))
@@ -51,19 +51,21 @@ async def serve(process: Process) -> None:
     start_consumer(process, database, Topic.PAYMENT_STATUS, read_payment, follow_payments)
     for provider in providers.values():
         (await process.enter(Checker(settings, database, provider))).start(process)
-    process.keep_running("gauges", partial(_measure, desk), pause=15)
-    app = serve_http(process, database, [case_router(desk), provider_router(desk)], ["operator"])
-    add_console(app, process, desk)
+    process.keep_running("gauges", partial(_measure, case_service), pause=15)
+    app = serve_http(
+        process, database, [case_router(case_service), provider_router(case_service)], ["operator"]
+    )
+    add_console(app, process, case_service)
 
 
-async def _measure(desk: Desk) -> None:
-    async with desk.database.connection() as connection:
+async def _measure(case_service: CaseService) -> None:
+    async with case_service.database.connection() as connection:
         if run := await last_run(connection):
             _DIFFERENCES.set(run.differences)
             _RECONCILED.set(run.finished_at.timestamp())
-    for state in await desk.provider_states():
+    for state in await case_service.provider_states():
         _STOPPED.labels(state.provider).set(state.condition != "ok")
         _QUERIES_FAILING.labels(state.provider).set(state.queries_failing)
-    tallies, now = await desk.tally(CaseFilter(status="open")), utc_now()
+    tallies, now = await case_service.tally(CaseFilter(status="open")), utc_now()
     _OPEN.set(sum(tally.count for tally in tallies))
     _OLDEST.set(max(((now - tally.oldest_opened_at).total_seconds() for tally in tallies), default=0))

@@ -8,9 +8,9 @@ from datetime import date
 from typing import Any
 
 from payonce.cli.send.plan import Payment, Payout, Step, batch_id_of, fingerprint, plan
+from payonce.client.http import Client, Refused, path
 from payonce.providers.registry import all_capabilities
 from payonce.runtime.chunks import in_chunks
-from payonce.runtime.client import Client, Refused, path
 from payonce.schemas.money import from_minor
 from payonce.schemas.requests import Kind
 

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from payonce.cli.send.plan import Payment, Payout, Step
-from payonce.runtime.spreadsheet import csv_file
+from payonce.files.spreadsheet import csv_file
 from payonce.schemas.money import from_minor
 
 _HEADER = (

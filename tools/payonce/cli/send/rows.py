@@ -14,11 +14,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from payonce.cli.send.plan import Payout, folded
+from payonce.files.amounts import Amounts
+from payonce.files.tables import Row, Table, TableError
 from payonce.providers.check import check
 from payonce.providers.interface import Capabilities, InvalidPayment
-from payonce.runtime import tables
-from payonce.runtime.amounts import Amounts
-from payonce.runtime.tables import Row, Table, TableError
+from payonce.files import tables
 from payonce.schemas.money import to_minor
 from payonce.schemas.requests import Counterparty, Kind, PaymentRequested
 

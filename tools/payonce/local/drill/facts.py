@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from contextlib import aclosing
 from datetime import datetime
 
+from payonce.client.http import Client
 from payonce.local.drill.clients import DEPOSITS_MINOR, Clients
 from payonce.local.drill.verdict import Balance, Difference, Facts, Movement
 from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import BEHAVIOURS
 from payonce.local.simulators.client import Json, Simulator
 from payonce.local.stack import Stack
-from payonce.recovery.reconciliation import Report, read_statement, reconcile
+from payonce.reconciliation import Report, read_statement, reconcile
 from payonce.runtime.admin import Admin, ask
-from payonce.runtime.client import Client
 from payonce.runtime.errors import Fatal
 from payonce.runtime.reader import replay
 from payonce.schemas.topics import Topic

@@ -14,6 +14,7 @@ from decimal import Decimal
 
 import aiohttp
 
+from payonce.client.http import Client
 from payonce.local.drill.clients import DEPOSITS_MINOR, Clients
 from payonce.local.drill.facts import gather_facts
 from payonce.local.drill.plan import MISBEHAVIOUR, Fault, plan
@@ -25,7 +26,6 @@ from payonce.local.drill.verdict import Damage, judge
 from payonce.local.seed import fund_wallet
 from payonce.local.simulators.client import Simulator
 from payonce.local.stack import Stack
-from payonce.runtime.client import Client
 from payonce.runtime.producer import Producer
 from payonce.schemas.base import Model
 

@@ -13,7 +13,7 @@ _REFUNDED_WHOLE = ("merchant_id", "wallet_id", "amount_minor", "currency")
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class AdmissionContext:
     """What else is known that bears on a request."""
 
     cancelled: bool = False  # a cancel of it, or of its batch, came first
@@ -38,7 +38,7 @@ def exclusive_right(terms: Terms) -> tuple[str, Kind, str] | None:
 def admit(
     request: PaymentRequested,
     provider: str,
-    surroundings: Surroundings,
+    context: AdmissionContext,
     asked_at: datetime,
     now: datetime,
     policy: Policy,
@@ -48,15 +48,15 @@ def admit(
         midnight = datetime.combine(request.settlement_date, time.min, policy.time_zone)
         start = max(start, midnight.astimezone(UTC))
     reason = due_at = None
-    if surroundings.cancelled:
+    if context.cancelled:
         status, reason = Status.CANCELLED, "cancelled"
-    elif reason := _refusal(request, surroundings):
+    elif reason := _refusal(request, context):
         status = Status.FAILED
     elif start > now:
         status, due_at = Status.SCHEDULED, start
     else:
         status, due_at = first_working_status(request, now)
-    original = surroundings.original if status is not Status.FAILED and not surroundings.cancelled else None
+    original = context.original if status is not Status.FAILED and not context.cancelled else None
     return Payment(
         **vars(request) | {"type": "payment.status"},
         version=1,
@@ -77,10 +77,10 @@ def first_working_status(terms: Terms, now: datetime) -> tuple[Status, datetime 
     return (Status.READY, now) if terms.kind is Kind.COLLECTION else (Status.FUNDING, None)
 
 
-def _refusal(request: PaymentRequested, surroundings: Surroundings) -> str | None:
+def _refusal(request: PaymentRequested, context: AdmissionContext) -> str | None:
     if request.kind is not Kind.REFUND:
-        return "duplicate_reference" if surroundings.taken else None
-    original = surroundings.original
+        return "duplicate_reference" if context.taken else None
+    original = context.original
     if (
         original is None
         or (original.kind, original.status) != (Kind.COLLECTION, Status.SUCCEEDED)
@@ -90,7 +90,7 @@ def _refusal(request: PaymentRequested, surroundings: Surroundings) -> str | Non
         or any(dispute.startswith("second_receipt") for dispute in original.disputes)
     ):
         return "not_refundable"
-    if surroundings.taken:
+    if context.taken:
         return "already_refunded"
     # An operator's mistyped receipt would reverse somebody else's payment.
     return None if original.receipt and original.proven else "no_receipt"

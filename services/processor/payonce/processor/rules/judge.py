@@ -6,98 +6,104 @@ from datetime import datetime
 from typing import Any
 
 from payonce.processor.rules.lifecycle import retry_if_safe
-from payonce.processor.rules.steps import Move, Policy
+from payonce.processor.rules.steps import Policy, Transition
 from payonce.providers.findings import Reason
-from payonce.schemas.evidence import Decision, Escalation, Evidence, Outcome, Source, Testimony, Verdict
+from payonce.schemas.evidence import Decision, Escalation, Evidence, Outcome, ProviderResult, Source, Verdict
 from payonce.schemas.money import format_minor
 from payonce.schemas.payments import FINAL, HELD_AFTER_RESTORE, QUIET, Payment, Status, Step
 
 
 def judge(
-    payment: Payment, testimony: Testimony, now: datetime, policy: Policy, *, receipt_taken: bool = False
+    payment: Payment, result: ProviderResult, now: datetime, policy: Policy, *, receipt_taken: bool = False
 ) -> Payment | Step:
     """The payment's next version, or a line for its history if nothing changes.
 
-    `receipt_taken` says that another payment `keeps_receipt` against this testimony.
+    `receipt_taken` says that another payment `keeps_receipt` against this result.
     """
-    move = Move(payment, now, _told(testimony))
-    if isinstance(testimony, Decision):
-        return _decided(move, testimony, policy, receipt_taken)
-    if isinstance(testimony, Escalation):
-        current = payment.status in (Status.PENDING, Status.UNKNOWN) and testimony.attempt == payment.attempt
-        return move.to(Status.ESCALATED, testimony.reason) if current else move.note()
+    transition = Transition(payment, now, _told(result))
+    if isinstance(result, Decision):
+        return _decided(transition, result, policy, receipt_taken)
+    if isinstance(result, Escalation):
+        current = payment.status in (Status.PENDING, Status.UNKNOWN) and result.attempt == payment.attempt
+        return transition.to(Status.ESCALATED, result.reason) if current else transition.note()
 
-    evidence = testimony
+    evidence = result
     if evidence.unconfirmed_claim not in (None, payment.claimed_by):
         # Another copy's claim may have the same number, and its attempt must not look answered.
-        return move.note(event="claim_dropped", attempt=None, outcome=None, reason=None)
+        return transition.note(event="claim_dropped", attempt=None, outcome=None, reason=None)
     if mismatch := _mismatch(payment, evidence, receipt_taken):
-        return _disputed(move, mismatch, evidence)
+        return _disputed(transition, mismatch, evidence)
     if payment.reason == HELD_AFTER_RESTORE and evidence.outcome is not Outcome.SUCCEEDED:
-        return move.note()  # in the time that was lost, a later attempt may have followed the one that failed
+        return (
+            transition.note()
+        )  # in the time that was lost, a later attempt may have followed the one that failed
     match evidence.outcome:
         case Outcome.SUCCEEDED:
-            return _succeeded(move, evidence)
+            return _succeeded(transition, evidence)
         case Outcome.FAILED:
-            return _failed(move, evidence)
+            return _failed(transition, evidence)
         case Outcome.NOT_SENT | Outcome.REFUSED:
-            return _did_nothing(move, evidence, policy)
+            return _did_nothing(transition, evidence, policy)
         case Outcome.ACKNOWLEDGED | Outcome.UNKNOWN:
-            return _unfinished(move, evidence, policy)
+            return _unfinished(transition, evidence, policy)
 
 
-def ignore_at(history: Sequence[Step], testimony: Testimony) -> Step:
+def ignore_at(history: Sequence[Step], result: ProviderResult) -> Step:
     """The line for evidence that changed nothing when it came, as the payment then stood."""
-    then = ([step for step in history if step.at <= testimony.at] or history[:1])[-1]
-    told = _told(testimony)
-    if isinstance(testimony, Decision):
-        told["reason"] = "payment_moved" if testimony.payment_version != then.version else "not_allowed"
-    return Step(version=then.version, at=testimony.at, status=then.status, **told)
+    then = ([step for step in history if step.at <= result.at] or history[:1])[-1]
+    told = _told(result)
+    if isinstance(result, Decision):
+        told["reason"] = "payment_moved" if result.payment_version != then.version else "not_allowed"
+    return Step(version=then.version, at=result.at, status=then.status, **told)
 
 
-def shows_a_lost_attempt(payment: Payment, testimony: Testimony) -> bool:
+def shows_a_lost_attempt(payment: Payment, result: ProviderResult) -> bool:
     """Whether the provider has an attempt that we have not made yet, as far as our records say."""
     return (
-        isinstance(testimony, Evidence)
-        and (testimony.source, testimony.attempt) == (Source.QUERY, payment.attempt + 1)
+        isinstance(result, Evidence)
+        and (result.source, result.attempt) == (Source.QUERY, payment.attempt + 1)
         and (
-            testimony.outcome in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.ACKNOWLEDGED)
-            or testimony.reason == Reason.IN_PROGRESS
+            result.outcome in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.ACKNOWLEDGED)
+            or result.reason == Reason.IN_PROGRESS
         )
     )
 
 
-def keeps_receipt(holder: Payment, testimony: Testimony) -> bool:
+def keeps_receipt(holder: Payment, result: ProviderResult) -> bool:
     """An operator's word stands against another operator's, and never against the provider's."""
-    return holder.proven or isinstance(testimony, Decision)
+    return holder.proven or isinstance(result, Decision)
 
 
 def lose_receipt(holder: Payment, proven: Payment, now: datetime) -> Payment:
     """The decision that gave `holder` this receipt may have rested on it, so a person looks again."""
     detail = f"Receipt {holder.receipt} belongs to payment {proven.payment_id}."
-    move = Move(holder, now, {"event": "receipt_lost", "detail": detail}).disputing("receipt_reused")
-    return move.amend(receipt=None, disputes=(*holder.disputes, f"receipt_reused:{holder.receipt}:lost"))
+    transition = Transition(holder, now, {"event": "receipt_lost", "detail": detail}).disputing(
+        "receipt_reused"
+    )
+    return transition.amend(
+        receipt=None, disputes=(*holder.disputes, f"receipt_reused:{holder.receipt}:lost")
+    )
 
 
-def _told(testimony: Testimony) -> dict[str, Any]:
-    told: dict[str, Any] = {"evidence_id": testimony.evidence_id}
-    if isinstance(testimony, Escalation):
-        return told | {"event": "escalation", "attempt": testimony.attempt, "reason": testimony.reason}
-    if isinstance(testimony, Decision):
-        actor = f"{testimony.decided_by}, approved by {testimony.approved_by}"
+def _told(result: ProviderResult) -> dict[str, Any]:
+    told: dict[str, Any] = {"evidence_id": result.evidence_id}
+    if isinstance(result, Escalation):
+        return told | {"event": "escalation", "attempt": result.attempt, "reason": result.reason}
+    if isinstance(result, Decision):
+        actor = f"{result.decided_by}, approved by {result.approved_by}"
         return told | {
             "event": "decision",
-            "outcome": testimony.verdict,
-            "detail": testimony.detail,
+            "outcome": result.verdict,
+            "detail": result.detail,
             "actor": actor,
         }
     return told | {
-        "event": testimony.source,
-        "attempt": testimony.attempt,
-        "outcome": testimony.outcome,
-        "reason": testimony.reason,
-        "provider_code": testimony.provider_code,
-        "detail": testimony.detail,
+        "event": result.source,
+        "attempt": result.attempt,
+        "outcome": result.outcome,
+        "reason": result.reason,
+        "provider_code": result.provider_code,
+        "detail": result.detail,
     }
 
 
@@ -119,9 +125,9 @@ def _mismatch(payment: Payment, evidence: Evidence, receipt_taken: bool) -> str 
     return "second_receipt" if evidence.receipt and payment.receipt not in (None, evidence.receipt) else None
 
 
-def _disputed(move: Move, dispute: str, about: Evidence | Decision) -> Payment | Step:
+def _disputed(transition: Transition, dispute: str, about: Evidence | Decision) -> Payment | Step:
     """A contradiction moves no money. It opens a case once, and stops an unresolved payment where it is."""
-    payment = move.payment
+    payment = transition.payment
     facts = (
         (about.amount_minor, about.provider_reference)
         if isinstance(about, Evidence)
@@ -129,18 +135,18 @@ def _disputed(move: Move, dispute: str, about: Evidence | Decision) -> Payment |
     )
     fingerprint = ":".join(str(fact) for fact in (dispute, about.receipt, *facts) if fact is not None)
     if fingerprint in payment.disputes:
-        return move.note()
-    move, disputes = move.disputing(dispute), (*payment.disputes, fingerprint)
+        return transition.note()
+    transition, disputes = transition.disputing(dispute), (*payment.disputes, fingerprint)
     if isinstance(about, Evidence):
-        move = replace(move, told=move.told | {"detail": _claims(payment, about)})
+        transition = replace(transition, told=transition.told | {"detail": _claims(payment, about)})
     if dispute == "second_receipt" and not payment.proven:
         # The first receipt is only an operator's word, which must not keep a success off the books.
-        detail = f"An operator had given {payment.receipt}. {move.told['detail']}"[:1000]
-        move = replace(move, told=move.told | {"detail": detail})
-        return move.to(Status.SUCCEEDED, disputes=disputes, proven=True, receipt=about.receipt)
+        detail = f"An operator had given {payment.receipt}. {transition.told['detail']}"[:1000]
+        transition = replace(transition, told=transition.told | {"detail": detail})
+        return transition.to(Status.SUCCEEDED, disputes=disputes, proven=True, receipt=about.receipt)
     if payment.status in FINAL:
-        return move.amend(disputes=disputes)
-    return move.to(Status.ESCALATED, dispute, disputes=disputes)
+        return transition.amend(disputes=disputes)
+    return transition.to(Status.ESCALATED, dispute, disputes=disputes)
 
 
 def _claims(payment: Payment, evidence: Evidence) -> str:
@@ -151,8 +157,8 @@ def _claims(payment: Payment, evidence: Evidence) -> str:
     return " ".join([*claims, evidence.detail or ""]).strip()[:1000]
 
 
-def _succeeded(move: Move, evidence: Evidence) -> Payment | Step:
-    payment = move.payment
+def _succeeded(transition: Transition, evidence: Evidence) -> Payment | Step:
+    payment = transition.payment
     proof: dict[str, Any] = {
         "proven": True,
         # A proven payment has the provider's receipt or none, never an operator's.
@@ -160,103 +166,109 @@ def _succeeded(move: Move, evidence: Evidence) -> Payment | Step:
         "provider_reference": payment.provider_reference or evidence.provider_reference,
     }
     if payment.status is Status.SUCCEEDED:
-        return _learn(move, proof)
+        return _learn(transition, proof)
     # An answer with no amount cannot choose between our figure and a callback's.
     if payment.disputes and evidence.amount_minor is None and payment.status not in FINAL:
-        return move.note()
+        return transition.note()
     if payment.status in FINAL:
-        move = move.disputing("success_after_failure")
+        transition = transition.disputing("success_after_failure")
     elif shows_a_lost_attempt(payment, evidence):
-        move = move.disputing("paid_before_restore")
+        transition = transition.disputing("paid_before_restore")
     elif not _may_have_acted(payment, evidence):
-        move = move.disputing("success_after_refusal")
-    return move.to(Status.SUCCEEDED, **proof)
+        transition = transition.disputing("success_after_refusal")
+    return transition.to(Status.SUCCEEDED, **proof)
 
 
-def _failed(move: Move, evidence: Evidence) -> Payment | Step:
-    payment = move.payment
+def _failed(transition: Transition, evidence: Evidence) -> Payment | Step:
+    payment = transition.payment
     # Under one key there is one transfer, so its rejection covers every attempt. Any other
     # refusal speaks for its own attempt alone: an earlier one may still have paid.
     covers_all = bool(payment.resend_until and evidence.provider_reference)
     if not covers_all and evidence.attempt not in payment.open_attempts:
-        return move.note()
+        return transition.note()
     still_open = () if covers_all else _without(payment, evidence)
     if payment.status is Status.SUCCEEDED and not still_open:
-        return _disputed(move, "failure_after_success", evidence)
+        return _disputed(transition, "failure_after_success", evidence)
     if payment.status in FINAL or payment.disputes or payment.attempt == 0:
-        return move.note()
+        return transition.note()
     if not still_open:
         reference = payment.provider_reference or evidence.provider_reference
         if evidence.reason == Reason.ALREADY_REVERSED:  # so the money has left, and the books still hold it
-            move = move.disputing(Reason.ALREADY_REVERSED.value)
-        return move.to(
+            transition = transition.disputing(Reason.ALREADY_REVERSED.value)
+        return transition.to(
             Status.FAILED, evidence.reason or "declined", open_attempts=(), provider_reference=reference
         )
     if _answers_the_claim(payment, evidence):
-        return move.to(Status.UNKNOWN, "earlier_attempt_unknown", open_attempts=still_open)
-    return move.amend(open_attempts=still_open)
+        return transition.to(Status.UNKNOWN, "earlier_attempt_unknown", open_attempts=still_open)
+    return transition.amend(open_attempts=still_open)
 
 
-def _did_nothing(move: Move, evidence: Evidence, policy: Policy) -> Payment | Step:
-    payment = move.payment
+def _did_nothing(transition: Transition, evidence: Evidence, policy: Policy) -> Payment | Step:
+    payment = transition.payment
     # From a query, these outcomes describe the question.
     if evidence.source is Source.QUERY or evidence.attempt not in payment.open_attempts:
-        return move.note()
+        return transition.note()
     still_open = _without(payment, evidence)
     if payment.status is Status.SUCCEEDED and not still_open:
-        return _disputed(move, "failure_after_success", evidence)
+        return _disputed(transition, "failure_after_success", evidence)
     if payment.status in FINAL:
-        return move.note()
+        return transition.note()
     learned = {"open_attempts": still_open, "tries": payment.tries - (evidence.outcome is Outcome.NOT_SENT)}
     cleared = payment.status in (Status.PENDING, Status.UNKNOWN) and not still_open
     if cleared or _answers_the_claim(payment, evidence):
-        return retry_if_safe(move, evidence.reason, policy, **learned)
+        return retry_if_safe(transition, evidence.reason, policy, **learned)
     if payment.cancel_requested and not still_open and not payment.disputes:
-        return move.to(Status.CANCELLED, "cancelled", None, **learned)
-    return move.amend(**learned)
+        return transition.to(Status.CANCELLED, "cancelled", None, **learned)
+    return transition.amend(**learned)
 
 
-def _unfinished(move: Move, evidence: Evidence, policy: Policy) -> Payment | Step:
-    payment = move.payment
+def _unfinished(transition: Transition, evidence: Evidence, policy: Policy) -> Payment | Step:
+    payment = transition.payment
     if payment.status in FINAL or not _may_have_acted(payment, evidence):
-        return move.note()
+        return transition.note()
     learned = {"provider_reference": payment.provider_reference or evidence.provider_reference}
     # Recovery has a quiet payment already, and its own answers must not restart its count.
     if evidence.source in (Source.REPLY, Source.CALLBACK):
         if evidence.outcome is Outcome.ACKNOWLEDGED:
             if payment.status not in QUIET:
-                return move.to(Status.PENDING, None, move.now + policy.first_check, **learned)
+                return transition.to(Status.PENDING, None, transition.now + policy.first_check, **learned)
         elif _answers_the_claim(payment, evidence):
-            return retry_if_safe(move, evidence.reason, policy, **learned)
+            return retry_if_safe(transition, evidence.reason, policy, **learned)
         elif payment.status is Status.PENDING and evidence.source is Source.CALLBACK:
-            return move.to(Status.UNKNOWN, evidence.reason, None, **learned)
-    return _learn(move, learned)
+            return transition.to(Status.UNKNOWN, evidence.reason, None, **learned)
+    return _learn(transition, learned)
 
 
-def _decided(move: Move, decision: Decision, policy: Policy, receipt_taken: bool) -> Payment | Step:
-    payment = move.payment
+def _decided(
+    transition: Transition, decision: Decision, policy: Policy, receipt_taken: bool
+) -> Payment | Step:
+    payment = transition.payment
     if decision.payment_version != payment.version:
-        return move.note(reason="payment_moved")
+        return transition.note(reason="payment_moved")
     if decision.verdict not in payment.verdicts:
-        return move.note(reason="not_allowed")
+        return transition.note(reason="not_allowed")
     if decision.verdict is Verdict.RESEND:
-        expires_at = payment.expires_at and move.now + policy.collection_expiry
+        expires_at = payment.expires_at and transition.now + policy.collection_expiry
         afresh: dict[str, Any] = {"tries": 0, "open_attempts": (), "provider_reference": None}
-        return move.to(Status.READY, None, move.now, expires_at=expires_at, **afresh)
+        return transition.to(Status.READY, None, transition.now, expires_at=expires_at, **afresh)
     if decision.verdict is Verdict.FAILED:
         already = payment.status in (Status.FAILED, Status.CANCELLED)
         # Any receipt was the earlier decision's, and may be another payment's.
-        return move.amend() if already else move.to(Status.FAILED, "decided_by_operator", receipt=None)
+        return (
+            transition.amend()
+            if already
+            else transition.to(Status.FAILED, "decided_by_operator", receipt=None)
+        )
     if receipt_taken:
-        return _disputed(move, "receipt_reused", decision)
+        return _disputed(transition, "receipt_reused", decision)
     if payment.proven:
-        return move.to(Status.SUCCEEDED)
-    return move.to(Status.SUCCEEDED, "decided_by_operator", receipt=decision.receipt or payment.receipt)
+        return transition.to(Status.SUCCEEDED)
+    return transition.to(Status.SUCCEEDED, "decided_by_operator", receipt=decision.receipt or payment.receipt)
 
 
-def _learn(move: Move, facts: dict[str, Any]) -> Payment | Step:
-    known = all(getattr(move.payment, name) == value for name, value in facts.items())
-    return move.note() if known else move.amend(**facts)
+def _learn(transition: Transition, facts: dict[str, Any]) -> Payment | Step:
+    known = all(getattr(transition.payment, name) == value for name, value in facts.items())
+    return transition.note() if known else transition.amend(**facts)
 
 
 def _may_have_acted(payment: Payment, evidence: Evidence) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from payonce.processor.rules.admission import first_working_status
-from payonce.processor.rules.steps import Move, Policy
+from payonce.processor.rules.steps import Policy, Transition
 from payonce.providers.findings import Reason
 from payonce.schemas.payments import FINAL, HELD_AFTER_RESTORE, Payment, RecoveryNeeded, Status
 
@@ -20,8 +20,8 @@ def fund(payment: Payment, refusal: str | None, now: datetime) -> Payment | None
     if payment.status is not Status.FUNDING:
         return None
     if refusal:
-        return Move(payment, now, {"event": "funds_refused"}).to(Status.FAILED, refusal)
-    return Move(payment, now, {"event": "funded"}).to(Status.READY, due_at=now)
+        return Transition(payment, now, {"event": "funds_refused"}).to(Status.FAILED, refusal)
+    return Transition(payment, now, {"event": "funded"}).to(Status.READY, due_at=now)
 
 
 def cancel(payment: Payment, now: datetime, *, after_restore: bool = False) -> Payment | None:
@@ -31,11 +31,11 @@ def cancel(payment: Payment, now: datetime, *, after_restore: bool = False) -> P
     """
     if payment.status in FINAL:
         return None
-    move = Move(payment, now, {"event": "cancel"})
+    transition = Transition(payment, now, {"event": "cancel"})
     not_yet_due = payment.status is Status.SCHEDULED and payment.due_at is not None and now < payment.due_at
     if payment.unsent and (not_yet_due or not after_restore):
-        return move.to(Status.CANCELLED, "cancelled")
-    return None if payment.cancel_requested else move.amend(cancel_requested=True)
+        return transition.to(Status.CANCELLED, "cancelled")
+    return None if payment.cancel_requested else transition.amend(cancel_requested=True)
 
 
 def claim(
@@ -52,13 +52,13 @@ def claim(
     if stopped := (payment.cancel_requested and cancel(payment, now)) or _expire(payment, now):
         return stopped
     if payment.open_attempts and not _key_covers_another(payment, now, policy):
-        return Move(payment, now, {"event": "expired"}).to(Status.UNKNOWN, "idempotency_window_over")
+        return Transition(payment, now, {"event": "expired"}).to(Status.UNKNOWN, "idempotency_window_over")
     attempt = payment.attempt + 1
     changes: dict[str, Any] = {}
     # While an attempt is open, the next must send the same bytes, and its window is already running.
     if idempotency_window and not payment.open_attempts:
         changes = {"submission": freeze(payment), "resend_until": now + idempotency_window}
-    return Move(payment, now, {"event": "claimed", "attempt": attempt, "actor": holder}).to(
+    return Transition(payment, now, {"event": "claimed", "attempt": attempt, "actor": holder}).to(
         Status.SUBMITTING,
         due_at=now + policy.lease,
         attempt=attempt,
@@ -81,7 +81,7 @@ def hold(payment: Payment, held_by: str, now: datetime, refusal: str | None = No
     if refusal:
         told["detail"] = f"No funds are set aside ({refusal}), so it cannot be sent again."
         changes["disputes"] = (refusal,)  # a payment with a dispute is never offered a resend
-    return Move(payment, now, told).to(Status.ESCALATED, HELD_AFTER_RESTORE, **changes)
+    return Transition(payment, now, told).to(Status.ESCALATED, HELD_AFTER_RESTORE, **changes)
 
 
 def wake(payment: Payment, now: datetime, policy: Policy) -> Payment | None:
@@ -92,27 +92,27 @@ def wake(payment: Payment, now: datetime, policy: Policy) -> Payment | None:
         return None
     if payment.status is Status.SCHEDULED:
         status, due_at = first_working_status(payment, now)
-        return Move(payment, now, {"event": "due"}).to(status, due_at=due_at)
+        return Transition(payment, now, {"event": "due"}).to(status, due_at=due_at)
     if payment.status is Status.SUBMITTING:
         told = {"event": "lease_expired", "attempt": payment.attempt, "actor": payment.claimed_by}
-        return retry_if_safe(Move(payment, now, told), "lease_expired", policy)
-    return Move(payment, now, {"event": "went_quiet"}).amend(due_at=None)
+        return retry_if_safe(Transition(payment, now, told), "lease_expired", policy)
+    return Transition(payment, now, {"event": "went_quiet"}).amend(due_at=None)
 
 
-def retry_if_safe(move: Move, reason: str | None, policy: Policy, **learned: Any) -> Payment:
+def retry_if_safe(transition: Transition, reason: str | None, policy: Policy, **learned: Any) -> Payment:
     """After an attempt that settled nothing. The only automatic way back to `ready`."""
-    payment = move.payment.model_copy(update=learned)
+    payment = transition.payment.model_copy(update=learned)
     if payment.open_attempts:
-        if payment.provider_reference or not _key_covers_another(payment, move.now, policy):
-            return move.to(Status.UNKNOWN, reason, **learned)
+        if payment.provider_reference or not _key_covers_another(payment, transition.now, policy):
+            return transition.to(Status.UNKNOWN, reason, **learned)
     else:
         learned["provider_reference"] = None  # it named an attempt that came to nothing
         if payment.cancel_requested:
-            return move.to(Status.CANCELLED, "cancelled", **learned)
+            return transition.to(Status.CANCELLED, "cancelled", **learned)
         if payment.tries >= MOST_TRIES:
-            return move.to(Status.ESCALATED, "attempts_exhausted", **learned)
+            return transition.to(Status.ESCALATED, "attempts_exhausted", **learned)
     wait = _backoff(payment, policy) * (_BUSY_PHONE_BACKOFFS if reason == Reason.PAYER_BUSY else 1)
-    return move.to(Status.READY, reason, move.now + wait, **learned)
+    return transition.to(Status.READY, reason, transition.now + wait, **learned)
 
 
 def recovery_needed(before: Payment, after: Payment, policy: Policy) -> RecoveryNeeded | None:
@@ -149,7 +149,7 @@ def _expire(payment: Payment, now: datetime) -> Payment | None:
     if payment.expires_at is None or now < payment.expires_at:
         return None
     status = Status.UNKNOWN if payment.open_attempts else Status.FAILED
-    return Move(payment, now, {"event": "expired"}).to(status, "expired")
+    return Transition(payment, now, {"event": "expired"}).to(status, "expired")
 
 
 def _backoff(payment: Payment, policy: Policy) -> timedelta:

@@ -23,7 +23,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Move:
+class Transition:
     """One event meeting one payment. `told` is what the event's line in the history will say."""
 
     payment: Payment
@@ -44,9 +44,9 @@ class Move:
         changes |= {"status": status, "reason": reason, "due_at": due_at}
         return self._next(changes, {"reason": reason} | self.told)
 
-    def disputing(self, dispute: str) -> "Move":
-        """The same move, marked so that it opens a case which only a person closes."""
-        return Move(self.payment, self.now, self.told | {"dispute": dispute})
+    def disputing(self, dispute: str) -> "Transition":
+        """The same transition, marked so that it opens a case which only a person closes."""
+        return Transition(self.payment, self.now, self.told | {"dispute": dispute})
 
     def _next(self, changes: dict[str, Any], told: dict[str, Any]) -> Payment:
         payment = self.payment

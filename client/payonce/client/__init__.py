@@ -1,0 +1,1 @@
+"""The client of Payonce's HTTP APIs."""

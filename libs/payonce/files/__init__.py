@@ -1,0 +1,1 @@
+"""Reads and writes the CSV and Excel files that people exchange."""

@@ -1,0 +1,29 @@
+"""Increase's signed webhooks. They name a transfer and carry no status, so each only prompts a query."""
+
+from collections.abc import Mapping
+
+from standardwebhooks.webhooks import Webhook, WebhookVerificationError
+
+from payonce.increase.capabilities import NAME
+from payonce.providers.documents import parse
+from payonce.providers.findings import label
+from payonce.providers.interface import ForgedCallback
+from payonce.schemas.base import utc_now
+from payonce.schemas.evidence import Notice
+
+
+class IncreaseWebhooks:
+    def __init__(self, secret: str) -> None:
+        # Increase signs with the secret's own bytes; given text, the library would decode it as base64.
+        self._webhook = Webhook(secret.encode())
+
+    def read_callback(self, path: str, headers: Mapping[str, str], body: bytes) -> Notice | None:
+        try:
+            self._webhook.verify(body, dict(headers), json_parse=False)
+        except (WebhookVerificationError, ValueError) as error:
+            raise ForgedCallback("The signature is missing, wrong or too old.") from error
+        event = parse(body)
+        reference = label(event.get("associated_object_id"))
+        if reference is None or event.get("associated_object_type") != "real_time_payments_transfer":
+            return None
+        return Notice(provider=NAME, provider_reference=reference, at=utc_now())

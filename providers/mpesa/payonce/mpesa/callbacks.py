@@ -1,0 +1,90 @@
+"""Callback paths. M-Pesa signs nothing and echoes nothing of ours, so the path both proves and names.
+
+A path is `<PaymentId>/<attempt>/<purpose>/<HMAC of those three>`. It needs no look-up, and settles a
+payment whose reference was lost. If the call carried the initiator's password, `<digest>-<milliseconds>`
+comes before the HMAC, so that the result says which password it is about and when the call was made.
+"""
+
+import hashlib
+import hmac
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from payonce.mpesa import results
+from payonce.mpesa.capabilities import NAME
+from payonce.providers.documents import Document, parse
+from payonce.providers.interface import ForgedCallback
+from payonce.providers.settings import MpesaSettings, required_secret
+from payonce.schemas.base import utc_now
+from payonce.schemas.evidence import Evidence, PasswordResult, Source
+from payonce.schemas.ids import derive_id
+
+# Safaricom bans words such as "mpesa", "query", "exe" and "sql" from URLs. Hex can spell none of them.
+CALLBACK_NAME = "daraja"
+
+
+class Purpose(StrEnum):
+    PUSH = "push"
+    PAYOUT = "payout"
+    REFUND = "refund"
+    TIMEOUT = "timeout"
+    STATUS = "status"
+    STATUS_TIMEOUT = "status-timeout"
+
+
+_READERS = {
+    Purpose.PUSH: (Source.CALLBACK, results.read_push_result),
+    Purpose.PAYOUT: (Source.CALLBACK, results.read_payout_result),
+    Purpose.REFUND: (Source.CALLBACK, results.read_refund_result),
+    Purpose.TIMEOUT: (Source.CALLBACK, results.read_queue_timeout),
+    Purpose.STATUS: (Source.QUERY, results.read_status_result),
+    Purpose.STATUS_TIMEOUT: (Source.QUERY, results.read_queue_timeout),
+}
+
+_PASSWORD_RESULTS = (Purpose.PAYOUT, Purpose.REFUND, Purpose.STATUS)
+
+
+class MpesaCallbacks:
+    def __init__(self, settings: MpesaSettings) -> None:
+        self._secret = required_secret(settings.callback_secret, "PAYONCE_MPESA__CALLBACK_SECRET").encode()
+
+    def path(
+        self, payment_id: str, attempt: int, purpose: Purpose, password_digest: str | None = None
+    ) -> str:
+        """What follows `/callbacks/daraja/`."""
+        subject = f"{payment_id}/{attempt}/{purpose}"
+        if password_digest and purpose in _PASSWORD_RESULTS:
+            subject += f"/{password_digest}-{int(utc_now().timestamp() * 1000)}"
+        return f"{subject}/{self._sign(subject)}"
+
+    def _sign(self, subject: str) -> str:
+        return hmac.digest(self._secret, subject.encode(), "sha256").hex()
+
+    def read_callback(self, path: str, headers: Mapping[str, str], body: bytes) -> Evidence:
+        subject, _, signature = path.rpartition("/")
+        if not path.isascii() or not hmac.compare_digest(signature, self._sign(subject)):
+            raise ForgedCallback("The path's token is wrong.")
+        payment_id, attempt, purpose, *more = subject.split("/")
+        source, read = _READERS[Purpose(purpose)]
+        document, now = parse(body), utc_now()
+        password = _read_password(more[0], document, now) if more else None
+        return Evidence(
+            evidence_id=derive_id("callback", subject, hashlib.sha256(body).hexdigest()),
+            payment_id=payment_id,
+            attempt=int(attempt),
+            provider=NAME,
+            source=source,
+            at=now,
+            **dict(read(document), password=password),
+        )
+
+
+def _read_password(segment: str, body: Document, now: datetime) -> PasswordResult | None:
+    accepted = results.password_accepted(body)
+    if accepted is None:
+        return None
+    digest, milliseconds = segment.split("-")
+    # A call comes before its result, whatever the caller's clock said.
+    called_at = min(now, datetime.fromtimestamp(int(milliseconds) / 1000, UTC))
+    return PasswordResult(accepted=accepted, digest=digest, called_at=called_at)

@@ -1,0 +1,132 @@
+"""Calls Daraja under the shared token, and asks it about payments."""
+
+import hashlib
+import re
+from base64 import b64encode
+from collections.abc import Callable, Mapping
+from typing import Self
+
+from pydantic_core import to_json
+
+from payonce.mpesa import replies
+from payonce.mpesa.callbacks import CALLBACK_NAME, MpesaCallbacks, Purpose
+from payonce.mpesa.capabilities import NAIROBI, capabilities
+from payonce.mpesa.tokens import SharedToken
+from payonce.providers.findings import Reason, found, unanswered
+from payonce.providers.settings import URL_PATTERN, MpesaSettings, required, required_secret
+from payonce.providers.transport import Reply, Transport
+from payonce.runtime.database import Database
+from payonce.runtime.errors import Fatal
+from payonce.runtime.settings import Settings
+from payonce.schemas.base import utc_now
+from payonce.schemas.evidence import Finding, Outcome
+from payonce.schemas.ids import derive_id
+from payonce.schemas.payments import Payment
+from payonce.schemas.requests import Kind
+
+
+def originator_id(payment: Payment) -> str:
+    """Our name for one attempt at a payout, known without any reply. Daraja allows 19 characters."""
+    return derive_id("originator", payment.payment_id, payment.attempt).replace("-", "")[-19:]
+
+
+class Mpesa:
+    def __init__(self, own: MpesaSettings, settings: Settings, database: Database) -> None:
+        self.capabilities = capabilities(own)
+        self.requests_per_second = own.requests_per_second
+        self.shortcode = required(own.shortcode, "PAYONCE_MPESA__SHORTCODE")
+        self.payout_shortcode = own.payout_shortcode or self.shortcode
+        self.till_number = own.till_number
+        self._passkey = self.initiator_name = self.security_credential = ""
+        self.password_digest: str | None = None
+        if Kind.COLLECTION in own.kinds:
+            self._passkey = required_secret(own.passkey, "PAYONCE_MPESA__PASSKEY")
+        if own.kinds & {Kind.PAYOUT, Kind.REFUND}:
+            self.initiator_name = required(own.initiator_name, "PAYONCE_MPESA__INITIATOR_NAME")
+            self.security_credential = required_secret(
+                own.security_credential, "PAYONCE_MPESA__SECURITY_CREDENTIAL"
+            )
+            # The credential is encrypted with random padding, so its digest cannot be used to guess it.
+            login = f"{self.initiator_name}\n{self.security_credential}"
+            self.password_digest = hashlib.sha256(login.encode()).hexdigest()[:12]
+
+        public_url = required(settings.public_url, "PAYONCE_PUBLIC_URL")
+        if not re.fullmatch(URL_PATTERN, public_url):
+            raise Fatal(
+                "PAYONCE_PUBLIC_URL must be like https://pay.example.com, with no space or query string."
+            )
+        self._callback_root = f"{public_url.rstrip('/')}/callbacks/{CALLBACK_NAME}/"
+        self._callbacks = MpesaCallbacks(own)
+        self._transport = Transport(
+            required(own.base_url, "PAYONCE_MPESA__BASE_URL"), settings.provider_timeout_seconds
+        )
+        self._token = SharedToken(
+            self._transport,
+            database,
+            required_secret(own.consumer_key, "PAYONCE_MPESA__CONSUMER_KEY"),
+            required_secret(own.consumer_secret, "PAYONCE_MPESA__CONSUMER_SECRET"),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._token.close()
+        await self._transport.close()
+
+    def callback_url(self, payment: Payment, purpose: Purpose) -> str:
+        path = self._callbacks.path(payment.payment_id, payment.attempt, purpose, self.password_digest)
+        return self._callback_root + path
+
+    def push_login(self) -> dict[str, str]:
+        """The fields that authenticate a push, and a question about one."""
+        timestamp = utc_now().astimezone(NAIROBI).strftime("%Y%m%d%H%M%S")
+        password = b64encode(f"{self.shortcode}{self._passkey}{timestamp}".encode()).decode()
+        return {"BusinessShortCode": self.shortcode, "Password": password, "Timestamp": timestamp}
+
+    async def post(
+        self, path: str, fields: Mapping[str, object], lease_holds: Callable[[], bool] | None = None
+    ) -> Reply | Finding:
+        """Sends a second time only if the gateway turned the token away, which proves it did not act."""
+        body = to_json(fields)
+        for _ in range(2):
+            token = await self._token.get()
+            if isinstance(token, Finding):
+                return token
+            reply = await self._transport.send(
+                "POST", path, headers={"Authorization": f"Bearer {token}"}, body=body, lease_holds=lease_holds
+            )
+            if isinstance(reply, Finding) or not replies.is_bad_token(reply):
+                return reply
+            self._token.reject(token)
+        self._token.stop_replacing()
+        return reply
+
+    def can_ask(self, payment: Payment) -> bool:
+        """Only a payout carries an id of ours. The others are known by what the reply or a callback said."""
+        return payment.kind is Kind.PAYOUT or payment.provider_reference is not None
+
+    async def query(self, payment: Payment) -> Finding:
+        if not self.can_ask(payment):
+            return found(Outcome.UNKNOWN, Reason.NOT_FOUND, detail="There is no reference to ask by.")
+        if payment.kind is Kind.COLLECTION:
+            fields = {**self.push_login(), "CheckoutRequestID": payment.provider_reference}
+            reply = await self.post("/mpesa/stkpushquery/v1/query", fields)
+            return unanswered(reply) if isinstance(reply, Finding) else replies.read_push_query_reply(reply)
+        reply = await self.post("/mpesa/transactionstatus/v1/query", self._status_query(payment))
+        return unanswered(reply) if isinstance(reply, Finding) else replies.read_status_query_reply(reply)
+
+    def _status_query(self, payment: Payment) -> dict[str, object]:
+        payout = payment.kind is Kind.PAYOUT
+        return {
+            "Initiator": self.initiator_name,
+            "SecurityCredential": self.security_credential,
+            "CommandID": "TransactionStatusQuery",
+            "OriginalConversationID": originator_id(payment) if payout else payment.provider_reference,
+            "PartyA": self.payout_shortcode if payout else self.shortcode,
+            "IdentifierType": "4",
+            "ResultURL": self.callback_url(payment, Purpose.STATUS),
+            "QueueTimeOutURL": self.callback_url(payment, Purpose.STATUS_TIMEOUT),
+            "Remarks": "Status",
+            "Occasion": "Status",
+        }

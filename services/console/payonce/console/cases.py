@@ -1,0 +1,246 @@
+"""The case queue, and actions on one case or thousands."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from fastapi import Response
+from fastapi.responses import StreamingResponse
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, NaiveDatetime, model_validator
+from starlette.datastructures import FormData
+
+from payonce.console.page_requests import PAGE_SIZE, SignedIn, Visit, filled, local_address, page_router
+from payonce.console.sessions import Notice
+from payonce.console.templating import counted
+from payonce.files import spreadsheet
+from payonce.recovery.case_service import MOST_AT_ONCE, Acted, Alike, CaseFilter
+from payonce.recovery.rules import cases as rules
+from payonce.runtime.http.paging import MAX_PAGE_SIZE, PageRequest
+from payonce.schemas.base import Label, Remark, Version, utc_now
+from payonce.schemas.cases import Case
+from payonce.schemas.evidence import Verdict
+from payonce.schemas.ids import Slug, Uuid, short_code
+from payonce.schemas.money import from_minor, to_minor
+from payonce.schemas.payments import HELD_AFTER_RESTORE
+from payonce.schemas.requests import Kind
+
+router = page_router()
+
+Action = Literal["recheck", "assign", "succeeded", "failed", "resend", "approve", "reject"]
+_DECISIONS = tuple(Verdict)
+_COLUMNS = (
+    *("caseId", "paymentId", "shortCode", "status", "reason", "openedAt", "owner", "merchantId", "provider"),
+    *("kind", "name", "account", "receipt", "currency", "amount"),
+)
+
+
+def _in_cents(amount: str) -> int:
+    return to_minor(amount, "USD")  # every provider's currency has two decimals, as the dollar does
+
+
+def _within_reason(moment: datetime) -> datetime:
+    if not 2000 <= moment.year < 2999:
+        raise ValueError("the year must be from 2000 to 2998")
+    return moment
+
+
+_LocalTime = Annotated[NaiveDatetime, AfterValidator(_within_reason)]
+
+
+class _Queue(BaseModel):
+    view: Literal["open", "mine", "unassigned", "approval", "closed"] = "open"
+    reason: Label | None = None
+    provider: Label | None = None
+    merchant: Slug | None = None
+    owner: Slug | None = None
+    kind: Kind | None = None
+    since: _LocalTime | None = None
+    until: _LocalTime | None = None
+    amount: Annotated[int, BeforeValidator(_in_cents)] | None = None
+    cursor: str | None = None
+
+    def wanted(self, visit: Visit) -> CaseFilter:
+        zone = visit.console.settings.time_zone
+        return CaseFilter(
+            status="closed" if self.view == "closed" else "open",
+            reason=self.reason,
+            provider=self.provider,
+            merchant_id=self.merchant,
+            kind=self.kind,
+            owner=visit.operator if self.view == "mine" else self.owner,
+            unassigned=self.view == "unassigned" or None,
+            awaiting_approval=self.view == "approval" or None,
+            opened_from=self.since and self.since.replace(tzinfo=zone),
+            opened_to=self.until and self.until.replace(tzinfo=zone),
+            min_amount_minor=self.amount,
+        )
+
+
+class _Choice(BaseModel):
+    action: Action
+    cases: Annotated[dict[Uuid, Version], Field(max_length=MOST_AT_ONCE)]
+
+    @classmethod
+    def of(cls, form: FormData) -> Self:
+        """Each `cases` field holds one or more of `id:version`."""
+        pairs = (one.partition(":") for field in form.getlist("cases") for one in str(field).split())
+        return cls.model_validate(filled(form) | {"cases": {id_: version for id_, _, version in pairs}})
+
+
+class _Order(_Choice):
+    evidence: Remark = ""
+    receipt: Label | None = None
+    owner: Slug | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if not self.cases:
+            raise ValueError("choose at least one case")
+        if self.action in _DECISIONS and not self.evidence:
+            raise ValueError("a decision needs its evidence")
+        if self.receipt and (self.action != "succeeded" or len(self.cases) > 1):
+            raise ValueError("a receipt belongs to one payment that succeeded")
+        return self
+
+
+@router.get("/cases")
+async def queue(visit: SignedIn) -> Response:
+    asked = visit.query(_Queue)
+    wanted = asked.wanted(visit)
+    tallies = [dict(tally) for tally in await visit.case_service.tally(wanted)]
+    return visit.page(
+        "cases",
+        asked=asked,
+        page=await visit.case_service.find(wanted, PageRequest(PAGE_SIZE, asked.cursor)),
+        tallies=tallies,
+        count=sum(tally["count"] for tally in tallies),
+        filtered=bool(asked.model_fields_set - {"view", "cursor"}),
+        operators=await visit.operators(),
+        most=MOST_AT_ONCE,
+    )
+
+
+@router.get("/cases.csv")
+async def export(visit: SignedIn) -> Response:
+    wanted = visit.query(_Queue).wanted(visit)
+    first = await visit.case_service.find(wanted, PageRequest(MAX_PAGE_SIZE))
+
+    async def chunks() -> AsyncIterator[str]:
+        page = first
+        yield spreadsheet.csv_file(_COLUMNS, map(_cells, page.items))
+        while page.next_cursor:
+            page = await visit.case_service.find(wanted, PageRequest(MAX_PAGE_SIZE, page.next_cursor))
+            yield spreadsheet.csv_text(map(_cells, page.items))
+
+    headers = spreadsheet.download_headers("cases.csv")
+    return StreamingResponse(chunks(), headers=headers, media_type=spreadsheet.MEDIA_TYPE)
+
+
+def _cells(case: Case) -> Iterable[object]:
+    yield from (case.case_id, case.payment_id, short_code(case.payment_id), case.status, case.reason)
+    yield from (case.opened_at, case.owner, case.merchant_id, case.provider, case.kind)
+    yield from (case.counterparty.name, case.counterparty.account, case.receipt)
+    yield from (case.currency, from_minor(case.amount_minor, case.currency))
+
+
+@router.post("/cases/preview")
+async def preview(visit: SignedIn) -> Response:
+    """Fixes which cases are meant, at which versions. One that opens or changes later is left alone."""
+    form = await visit.form()
+    choice, everything = _Choice.of(form), form.get("scope") == "all"
+    if everything:
+        groups = await visit.case_service.survey(visit.query(_Queue).wanted(visit))
+    elif choice.cases:
+        groups = await visit.case_service.survey(CaseFilter(), choice.cases)
+    else:
+        return await visit.done(visit.link("/cases"), Notice("Tick at least one case first.", "warn"))
+    taken: list[Alike] = []
+    left_out: Counter[str] = Counter()
+    for group in groups:
+        if why := _refusal(visit, choice.action, group):
+            left_out[why] += group.count
+        else:
+            taken.append(group)
+    failing = [group for group in taken if _verdict(choice.action, group.example) == Verdict.FAILED]
+    resending = [group for group in taken if _verdict(choice.action, group.example) == Verdict.RESEND]
+    return visit.page(
+        "preview",
+        action=choice.action,
+        groups=taken,
+        count=sum(group.count for group in taken),
+        amounts=[{"currency": one.example.currency, "amount_minor": one.amount_minor} for one in taken],
+        unanswered=sum(group.count for group in failing if group.example.unanswered_claim),
+        maybe_sent=sum(group.count for group in failing if _may_have_been_sent(group.example)),
+        maybe_resent=sum(group.count for group in resending if _may_have_been_sent(group.example)),
+        cases=" ".join(f"{id_}:{version}" for group in taken for id_, version in group.selection.items()),
+        left_out=left_out,
+        capped=everything and sum(group.count for group in groups) == MOST_AT_ONCE,
+        most=MOST_AT_ONCE,
+        operators=await visit.operators(),
+    )
+
+
+def _verdict(action: Action, case: Case) -> str:
+    return case.proposal.outcome if action == "approve" and case.proposal else action
+
+
+def _may_have_been_sent(case: Case) -> bool:
+    return Verdict.RESEND not in case.outcomes or case.reason == HELD_AFTER_RESTORE
+
+
+def _refusal(visit: Visit, action: Action, group: Alike) -> str | None:
+    """Tries the real rule on one of the group, so that the preview cannot disagree with the action."""
+    if group.changed:
+        return "This case has changed since you saw it."
+    case, operator, now = group.example, visit.operator, utc_now()
+    try:
+        if action in _DECISIONS:
+            rules.propose(case, operator, now, outcome=Verdict(action), evidence="")
+        elif action == "approve":
+            rules.approve(case, operator, now, alone=not visit.case_service.require_second_operator)
+        else:
+            (rules.reject if action == "reject" else rules.recheck)(case, operator, now)
+    except rules.Refusal as refusal:
+        return str(refusal)
+    return None
+
+
+@router.post("/cases/act")
+async def act(visit: SignedIn) -> Response:
+    form = await visit.form()
+    order = _Order.of(form)
+    acted = await _carry_out(visit, order)
+    return await visit.done(local_address(form.get("back"), "/cases"), _outcome(visit, order, acted))
+
+
+def _carry_out(visit: Visit, order: _Order) -> Awaitable[Acted]:
+    case_service, operator = visit.case_service, visit.operator
+    match order.action:
+        case "recheck":
+            return case_service.recheck(operator, order.cases)
+        case "assign":
+            return case_service.assign(operator, order.cases, order.owner)
+        case "approve":
+            return case_service.approve(operator, order.cases)
+        case "reject":
+            return case_service.reject(operator, order.cases, order.evidence or None)
+    return case_service.decide(operator, order.cases, Verdict(order.action), order.evidence, order.receipt)
+
+
+def _outcome(visit: Visit, order: _Order, acted: Acted) -> Notice:
+    refusals = Counter(map(str, acted.refused.values()))
+    if not acted.done:
+        return Notice(f"Nothing was done. {' '.join(refusals)}", "bad")
+    cases = counted(len(acted.done), "case")
+    decided = f"Decided {cases}."
+    if visit.case_service.require_second_operator:
+        decided = f"Proposed a decision on {cases}. Another operator must approve it."
+    text = {
+        "recheck": f"Rechecking {cases}. A final answer from the provider closes a case by itself.",
+        "assign": f"Assigned {cases} to {order.owner or 'nobody'}.",
+        "approve": f"Approved the decision on {cases}.",
+        "reject": f"Rejected the decision on {cases}.",
+    }.get(order.action, decided)
+    left = "".join(f" Left out {counted(count, 'case')}: {why}" for why, count in refusals.items())
+    return Notice(text + left, "warn" if left else "good")

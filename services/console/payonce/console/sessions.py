@@ -1,0 +1,62 @@
+"""Sign-ins. The cookie is a random token and Postgres holds its hash, so copies share no secret."""
+
+import hmac
+import json
+import secrets
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from typing import Literal
+
+from payonce.recovery.case_service import audit
+from payonce.runtime.database import Database, execute, fetch_one, fetch_value, load_queries
+from payonce.runtime.keys import digest
+
+SQL = load_queries("payonce.console", "console")
+LIFETIME = timedelta(hours=12)
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+    tone: Literal["good", "warn", "bad"] = "good"
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def csrf_token(token: str) -> str:
+    """What a form must carry. Only a page that was served to the cookie's holder can know it."""
+    return hmac.digest(token.encode(), b"csrf", "sha256").hex()
+
+
+async def open_session(database: Database, key: str) -> str | None:
+    """The new session's token, or None if the key is not a live operator's."""
+    token = new_token()
+    async with database.transaction() as connection:
+        operator = await fetch_value(
+            connection, SQL["open_session"], digest=digest(token), key_digest=digest(key), lifetime=LIFETIME
+        )
+        if operator is None:
+            return None
+        await audit(connection, operator, "signed_in", [operator])
+    return token
+
+
+async def find_session(database: Database, token: str) -> tuple[str, Notice | None] | None:
+    """Its operator, and the notice that waits for them."""
+    async with database.connection() as connection:
+        row = await fetch_one(connection, SQL["session"], digest=digest(token))
+    return (row["holder"], row["notice"] and Notice(**row["notice"])) if row else None
+
+
+async def set_notice(database: Database, token: str, notice: Notice | None) -> None:
+    async with database.connection() as connection:
+        text = json.dumps(asdict(notice)) if notice else None
+        await execute(connection, SQL["set_notice"], digest=digest(token), notice=text)
+
+
+async def close_session(database: Database, token: str, operator: str) -> None:
+    async with database.transaction() as connection:
+        await execute(connection, SQL["close_session"], digest=digest(token))
+        await audit(connection, operator, "signed_out", [operator])

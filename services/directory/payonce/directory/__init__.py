@@ -1,0 +1,1 @@
+"""Merchants, operators, keys, pauses, webhook endpoints and the audit log."""

@@ -1,0 +1,1 @@
+"""Queries over the views that the ledger publishes. Other services may import this package."""

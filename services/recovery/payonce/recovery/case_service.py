@@ -1,0 +1,265 @@
+"""What operators do with cases and providers. The API and the console are two faces of it."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from payonce.providers.gate import Gate
+from payonce.providers.gate_store import lock_gate, read_gate, save_gate
+from payonce.recovery.case_store import SQL, read_cases, save, with_histories
+from payonce.recovery.checker import prompt
+from payonce.recovery.rules import cases as rules
+from payonce.recovery.rules.cases import Refusal
+from payonce.runtime.database import Connection, Database, execute, fetch_all, fetch_value, uuid_array
+from payonce.runtime.http.paging import BY_AGE, Moment, Page, PageRequest
+from payonce.runtime.outbox import changing, reading
+from payonce.schemas.base import Label, Model, utc_now
+from payonce.schemas.cases import Case
+from payonce.schemas.evidence import Verdict
+from payonce.schemas.ids import Slug, Uuid
+from payonce.schemas.money import MAX_AMOUNT_MINOR
+from payonce.schemas.requests import Kind
+
+MOST_AT_ONCE = 5000
+
+# Case ids, each with the version that the operator saw, or None for whichever is current.
+Selection = Mapping[str, int | None]
+
+_PASSWORD_ADVICE = (
+    "The initiator's password is wrong, expired or locked, so payouts, refunds and their status queries "
+    "wait. Collections go on. Set the right initiator name and security credential, and restart the "
+    "processor and recovery. If the settings are right, have the initiator unlocked, and then resume."
+)
+
+_MATCHING = f"with matching as not materialized ({SQL['matching']})\n"
+
+
+class CaseFilter(Model):
+    status: Literal["open", "closed"] | None = None
+    payment_id: Uuid | None = None
+    reason: Label | None = None
+    provider: Label | None = None
+    merchant_id: Slug | None = None
+    kind: Kind | None = None
+    owner: Slug | None = None
+    unassigned: bool | None = None
+    awaiting_approval: bool | None = None
+    opened_from: Moment | None = None
+    opened_to: Moment | None = None
+    min_amount_minor: Annotated[int, Field(ge=0, le=MAX_AMOUNT_MINOR)] | None = None
+
+    def parameters(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in CaseFilter.model_fields}
+
+
+class Tally(Model):
+    reason: str
+    currency: str
+    count: int
+    amount_minor: int
+    oldest_opened_at: datetime
+
+
+class ProviderState(Model):
+    provider: str
+    condition: str
+    held_by: str | None
+    paused_until: datetime | None
+    pause_reason: str | None
+    outgoing_only: bool  # the pause holds back payouts and refunds, and nothing else
+    collections_only: bool  # the pause holds back collections, and nothing else
+    queries_failing: bool
+    password_refused: bool  # calls that carry it are stopped, even if the condition is `held`
+    advice: str | None  # what a person must do, if calls will not start again by themselves
+
+
+@dataclass(frozen=True)
+class Alike:
+    """Cases to which any action would do the same."""
+
+    example: Case
+    count: int
+    amount_minor: int
+    changed: bool  # since the operator saw them
+    selection: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Acted:
+    done: list[Case]
+    refused: dict[str, Refusal]  # by case id
+
+
+@dataclass(frozen=True)
+class CaseService:
+    database: Database
+    providers: Sequence[str]
+    require_second_operator: bool
+    password_digests: Mapping[str, str | None] = field(default_factory=dict)  # this copy's, by provider
+
+    async def find(self, wanted: CaseFilter, paging: PageRequest) -> Page[Case]:
+        """Oldest first."""
+        after_at, after_id = paging.after(BY_AGE) or (None, None)
+        position = {"after_at": after_at, "after_id": after_id, "limit": paging.limit + 1}
+        async with reading(self.database, "recovery") as connection:
+            rows = await fetch_all(connection, _MATCHING + SQL["page"], **wanted.parameters(), **position)
+        return paging.page(read_cases(rows), lambda case: (case.opened_at, case.case_id))
+
+    async def tally(self, wanted: CaseFilter) -> list[Tally]:
+        async with reading(self.database, "recovery") as connection:
+            rows = await fetch_all(connection, _MATCHING + SQL["tally"], **wanted.parameters())
+        return [Tally(**row) for row in rows]
+
+    async def survey(self, wanted: CaseFilter, seen: Selection | None = None) -> list[Alike]:
+        """The oldest `MOST_AT_ONCE` that match, or those of them in `seen`, for a preview."""
+        versions = None if seen is None else json.dumps(seen)
+        chosen = {"seen": versions, "ids": uuid_array(seen or ()), "limit": MOST_AT_ONCE}
+        async with reading(self.database, "recovery") as connection:
+            rows = await fetch_all(connection, _MATCHING + SQL["alike"], **wanted.parameters(), **chosen)
+        return [
+            Alike(
+                Case.model_validate_json(row["example"]),
+                row["count"],
+                int(row["amount_minor"]),
+                row["changed"],
+                row["selection"],
+            )
+            for row in rows
+        ]
+
+    async def get(self, case_id: str) -> Case | None:
+        """With the answers to queries made since the case last changed."""
+        async with reading(self.database, "recovery") as connection:
+            stored = read_cases(await fetch_all(connection, SQL["get"], case_id=case_id))
+            cases = await with_histories(connection, stored)
+        return cases[0] if cases else None
+
+    async def assign(self, operator: str, selection: Selection, owner: str | None) -> Acted:
+        async with self.database.connection() as connection:
+            known = owner is None or await fetch_value(connection, SQL["is_operator"], name=owner)
+        if not known:
+            refusal = Refusal("unknown_operator", f"No operator is called {owner}.")
+            return Acted([], dict.fromkeys(selection, refusal))
+        return await self._act(
+            operator, selection, lambda case, now: [rules.assign(case, operator, now, owner=owner)]
+        )
+
+    async def recheck(self, operator: str, selection: Selection) -> Acted:
+        return await self._act(operator, selection, lambda case, now: [rules.recheck(case, operator, now)])
+
+    async def decide(
+        self,
+        operator: str,
+        selection: Selection,
+        outcome: Verdict,
+        evidence: str,
+        receipt: str | None = None,
+        statement_by: str | None = None,
+    ) -> Acted:
+        """A proposal for a second operator to approve, unless the team is one person."""
+
+        def decide(case: Case, now: datetime) -> list[Case]:
+            proposed = rules.propose(
+                case,
+                operator,
+                now,
+                outcome=outcome,
+                evidence=evidence,
+                receipt=receipt,
+                statement_by=statement_by,
+            )
+            if self.require_second_operator:
+                return [proposed]
+            return [proposed, rules.approve(proposed, operator, now, alone=True)]
+
+        return await self._act(operator, selection, decide)
+
+    async def approve(self, operator: str, selection: Selection) -> Acted:
+        alone = not self.require_second_operator
+        return await self._act(
+            operator, selection, lambda case, now: [rules.approve(case, operator, now, alone=alone)]
+        )
+
+    async def reject(self, operator: str, selection: Selection, reason: str | None = None) -> Acted:
+        return await self._act(
+            operator, selection, lambda case, now: [rules.reject(case, operator, now, reason=reason)]
+        )
+
+    async def _act(
+        self, operator: str, selection: Selection, rule: Callable[[Case, datetime], list[Case]]
+    ) -> Acted:
+        """One transaction. A case that refuses holds up no other."""
+        refused: dict[str, Refusal] = {}
+        snapshots: list[Case] = []
+        async with changing(self.database, published=True) as change:
+            rows = await fetch_all(change.connection, SQL["lock"], ids=uuid_array(selection))
+            stored, now = {case.case_id: case for case in read_cases(rows)}, utc_now()
+            for case_id, version in selection.items():
+                try:
+                    snapshots += rule(_as_seen(stored.get(case_id), version), now)
+                except Refusal as refusal:
+                    refused[case_id] = refusal
+            done = list({case.case_id: case for case in await save(change, snapshots)}.values())
+            await prompt(
+                change.connection, [case.payment_id for case in done if case.type == "case.rechecked"]
+            )
+            for action, detail in dict.fromkeys((case.type, case.actions[-1].detail) for case in snapshots):
+                subjects = [
+                    one.case_id for one in snapshots if (one.type, one.actions[-1].detail) == (action, detail)
+                ]
+                await audit(change.connection, operator, action, subjects, detail)
+        return Acted(done, refused)
+
+    async def provider_states(self) -> list[ProviderState]:
+        async with self.database.connection() as connection:
+            return [self._state(name, await read_gate(connection, name)) for name in self.providers]
+
+    async def set_paused(self, operator: str, provider: str, paused: bool) -> ProviderState:
+        async with self.database.transaction() as connection:
+            gate = await lock_gate(connection, provider)
+            gate = gate.hold(operator) if paused else gate.resume(utc_now())
+            await save_gate(connection, provider, gate)
+            await audit(connection, operator, "provider.paused" if paused else "provider.resumed", [provider])
+        return self._state(provider, gate)
+
+    def _state(self, provider: str, gate: Gate) -> ProviderState:
+        return provider_state(provider, gate, self.password_digests.get(provider), utc_now())
+
+
+async def audit(
+    connection: Connection, operator: str, action: str, subjects: list[str], detail: str | None = None
+) -> None:
+    await execute(
+        connection, SQL["audit"], operator=operator, action=action, subjects=subjects, detail=detail
+    )
+
+
+def _as_seen(case: Case | None, version: int | None) -> Case:
+    if case is None:
+        raise Refusal("case_not_found", "No case has this id.")
+    if version not in (None, case.version):
+        raise Refusal("case_changed", "This case has changed since you saw it. Look again.")
+    return case
+
+
+def provider_state(provider: str, gate: Gate, password_digest: str | None, now: datetime) -> ProviderState:
+    paused = now < gate.pauses_end
+    refused = gate.password.stops_calls(password_digest, now)
+    outgoing, collections = refused or gate.holds_back("outgoing", now), gate.holds_back("collections", now)
+    reason = "testing_password" if gate.pauses_end == gate.password.next_test_at else gate.pause_reason
+    return ProviderState(
+        provider=provider,
+        condition=gate.condition(now, password_digest),
+        held_by=gate.held_by,
+        paused_until=gate.pauses_end if paused else None,
+        pause_reason=reason if paused else None,
+        outgoing_only=outgoing and not collections,
+        collections_only=collections and not outgoing,
+        queries_failing=gate.queries.failing(now),
+        password_refused=refused,
+        advice=_PASSWORD_ADVICE if refused else None,
+    )

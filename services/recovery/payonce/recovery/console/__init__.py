@@ -1,1 +1,0 @@
-"""The operators' console: pages rendered on the server, which act only through the desk."""

@@ -1,0 +1,36 @@
+"""`payonce run webhooks`"""
+
+from datetime import timedelta
+from functools import partial
+
+from pydantic import TypeAdapter
+
+from payonce.runtime.consumer import start_consumer
+from payonce.runtime.database import Database
+from payonce.runtime.http.server import serve_http
+from payonce.runtime.process import Process
+from payonce.runtime.publisher import start_publisher
+from payonce.runtime.records import changelog_reader
+from payonce.runtime.settings import load
+from payonce.schemas.topics import Topic
+from payonce.webhooks.courier import Courier
+from payonce.webhooks.outcomes import Heading, is_outcome, queue_deliveries
+from payonce.webhooks.sender import Sender
+from payonce.webhooks.settings import WebhookSettings
+
+
+async def serve(process: Process) -> None:
+    settings = load(WebhookSettings)
+    database = await process.enter(
+        Database(process.settings.database_url.get_secret_value(), "ingest", size=4)
+    )
+    sender = Sender(process, database, await process.enter(Courier(settings)), settings)
+    start_publisher(process, database)  # for dead letters
+    read = changelog_reader(
+        process.settings.kafka, Topic.PAYMENT_STATUS, TypeAdapter(Heading), wanted=is_outcome
+    )
+    queue = partial(queue_deliveries, timedelta(days=settings.keep_days))
+    start_consumer(process, database, Topic.PAYMENT_STATUS, read, queue)
+    process.keep_running("sender", sender.run, finish=True)
+    process.keep_running("forgetting", sender.forget_old, pause=3600)
+    serve_http(process, database)
