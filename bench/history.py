@@ -16,6 +16,8 @@ from psycopg.rows import dict_row
 from pydantic_core import to_json as dump
 
 from payonce.client.http import Client
+from payonce.increase.connector import IncreaseConnector
+from payonce.increase.settings import IncreaseSettings
 from payonce.ledger import store as ledger
 from payonce.ledger.books import Books, Head
 from payonce.ledger.payments import PaymentSnapshot, decide
@@ -39,6 +41,7 @@ from payonce.schemas.topics import Topic
 
 _AT_ONCE = 1000
 _AMOUNT_MINOR = 125_50
+_INCREASE = IncreaseConnector("increase", IncreaseSettings())
 _POLICY = Policy(UTC, *[timedelta(seconds=30)] * 4)
 _WRITTEN = (Topic.PAYMENT_REQUESTED, Topic.PROVIDER_RESULT, Topic.PAYMENT_STATUS, Topic.LEDGER_RESULT)
 
@@ -137,7 +140,7 @@ def _life(wallet: WalletKey, payment_id: str) -> tuple[PaymentRequested, Evidenc
         amount_minor=_AMOUNT_MINOR,
     )
     submission = dump({"amount": _AMOUNT_MINOR, "note": "as long as a real one".ljust(180)}).decode()
-    funding = admit(request, "increase", AdmissionContext(), now, now, _POLICY)
+    funding = admit(request, _INCREASE, AdmissionContext("main"), now, now, _POLICY)
     ready = fund(funding, None, now)
     submitting = claim(ready, "history", lambda _: submission, timedelta(days=1), now, _POLICY)
     return request, evidence, [funding, ready, submitting, judge(submitting, evidence, now, _POLICY)]

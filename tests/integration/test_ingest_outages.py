@@ -11,7 +11,7 @@ import pytest
 
 from payonce.local.environment import applied
 from payonce.mpesa.callbacks import MpesaCallbacks, Purpose
-from payonce.providers.settings import MpesaSettings
+from payonce.mpesa.settings import MpesaSettings
 from tests.support import eventually
 from tests.support.api import batch_body, demo_merchant, new_id, payonce, payout
 from tests.support.in_process import query
@@ -38,7 +38,8 @@ def shop(stack):
 
 def callback_path(stack, payment_id):
     with applied(stack.environment):
-        return f"/callbacks/daraja/{MpesaCallbacks(MpesaSettings()).path(payment_id, 1, Purpose.PUSH)}"
+        callbacks = MpesaCallbacks("mpesa", MpesaSettings.of("mpesa"))
+        return f"/callbacks/daraja/{callbacks.path(payment_id, 1, Purpose.PUSH)}"
 
 
 def test_a_wait_outlasts_the_processors_absence(stack, shop):

@@ -6,9 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from payonce.providers.registry import callback_readers
+from payonce.providers.registry import all_connectors, callback_readers
 from payonce.recovery import checker
-from payonce.recovery.case_service import CaseService
+from payonce.recovery.connector_service import ConnectorService
 from payonce.recovery.service import serve
 from payonce.runtime.database import Database, to_json
 from payonce.runtime.process import Process
@@ -74,7 +74,7 @@ async def deliver(settings, simulator, payment_id, purpose, *, age=timedelta()):
 
     url, headers, body = post = (await eventually_async(waiting))[0]
     simulator.posts.remove(post)
-    evidence = callback_readers()["daraja"].read_callback(url.split("/", 3)[3], headers, body)
+    [evidence] = callback_readers()["daraja"].read_callback(url.split("/", 3)[3], headers, body)
     produce(
         settings, "provider-result", to_json(changed(evidence, at=utc_now() - age)).encode(), key=payment_id
     )
@@ -93,7 +93,7 @@ def calls(simulator, ids, call="submit"):
 
 async def resume(settings):
     async with Database(settings.database_url.get_secret_value(), "recovery") as database:
-        await CaseService(database, ["mpesa"], True).set_paused("ann", "mpesa", False)
+        await ConnectorService(database, all_connectors()).set_paused("ann", "mpesa", False)
 
 
 async def test_a_payouts_credential_error_stops_no_prompt(settings, simulator):

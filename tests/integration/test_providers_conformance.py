@@ -11,8 +11,8 @@ import pytest_asyncio
 from payonce.mpesa.callbacks import Purpose
 from payonce.providers.gate_store import observe_evidence, read_gate, save_gate
 from payonce.providers.interface import RecordKeeper
-from payonce.providers.registry import callback_readers
-from payonce.providers.submit import open_submitters
+from payonce.providers.registry import callback_readers, open_sessions
+from payonce.providers.submit import submitter_of
 from payonce.providers.turns import may_query
 from payonce.runtime.database import Database
 from payonce.runtime.errors import Outage
@@ -38,7 +38,8 @@ mpesa_rails = pytest.mark.parametrize("rail", ["push", "payout", "reversal"])
 class Adapters:
     """Drives the adapters as the services do, and collects all that they find."""
 
-    def __init__(self, sim, pairs):
+    def __init__(self, sim, sessions):
+        pairs = {name: (session, submitter_of(session)) for name, session in sessions.items()}
         self.sim, self.control, self.pairs, self.readers = sim, sim.control, pairs, callback_readers()
 
     async def new(self, rail, *behaviours, scope=None, **changes):
@@ -47,15 +48,15 @@ class Adapters:
         payment = claimed(*RAILS[rail], **changes)
         if behaviours:
             self.control.fault(*behaviours, payment_id=payment.payment_id, **scope or {})
-        return changed(payment, submission=self.pairs[payment.provider][1].freeze(payment))
+        return changed(payment, submission=self.pairs[payment.connector][1].freeze(payment))
 
     async def submit(self, payment, lease_holds=lambda: True):
         """The reply, and then what the callbacks said."""
-        return [await self.pairs[payment.provider][1].submit(payment, lease_holds), *self.callbacks()]
+        return [await self.pairs[payment.connector][1].submit(payment, lease_holds), *self.callbacks()]
 
     async def ask(self, payment, findings):
         """The answer to a query, directly or by callback, or None if there is nothing to ask by."""
-        provider = self.pairs[payment.provider][0]
+        provider = self.pairs[payment.connector][0]
         payment = changed(payment, provider_reference=min(references(findings), default=None))
         if not provider.can_ask(payment):
             return None
@@ -67,7 +68,7 @@ class Adapters:
         read = []
         for url, headers, body in posts:
             name, _, path = url.removeprefix("/callbacks/").partition("/")
-            read.append(self.readers[name].read_callback(path, headers, body))
+            read.extend(self.readers[name].read_callback(path, headers, body))
         self.notices = [each for each in read if isinstance(each, Notice)]
         return [each for each in read if isinstance(each, Evidence)]
 
@@ -100,7 +101,7 @@ async def world(stores, tmp_path_factory):
 @pytest_asyncio.fixture(loop_scope="module")
 async def adapters(world):
     sim, settings, database = world
-    async with open_submitters(settings, database) as pairs:
+    async with open_sessions(settings, database) as pairs:
         yield Adapters(sim, pairs)
 
 
@@ -334,7 +335,7 @@ async def test_a_till_is_paid_as_a_till(world, tmp_path, monkeypatch):
     with simulated(tmp_path, **till) as sim:
         for name, value in (till | {"PAYONCE_MPESA__BASE_URL": sim.url}).items():
             monkeypatch.setenv(name, value)
-        async with open_submitters(changed(settings, public_url=sim.public_url), database) as pairs:
+        async with open_sessions(changed(settings, public_url=sim.public_url), database) as pairs:
             adapters = Adapters(sim, pairs)
             assert outcomes(await adapters.submit(await adapters.new("push"))) == [
                 "acknowledged",

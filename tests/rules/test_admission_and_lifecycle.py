@@ -12,7 +12,9 @@ from tests.support.adapters import requested
 from tests.support.api import new_id
 from tests.support.rules import (
     ACKNOWLEDGED,
+    CONNECTORS,
     ESCALATED,
+    IN_MAIN,
     NOW,
     PAID,
     POLICY,
@@ -67,7 +69,14 @@ def test_only_collections_and_refunds_are_exclusive():
     ],
 )
 def test_where_a_request_starts(kind, terms, context, expected):
-    payment = admit(requested("KES", kind, **terms), "mpesa", AdmissionContext(**context), NOW, NOW, POLICY)
+    payment = admit(
+        requested("KES", kind, **terms),
+        CONNECTORS["mpesa"],
+        AdmissionContext("main", **context),
+        NOW,
+        NOW,
+        POLICY,
+    )
     assert (payment.status, payment.reason) == expected
 
 
@@ -82,7 +91,7 @@ def test_where_a_request_starts(kind, terms, context, expected):
 def test_a_settlement_date_starts_at_local_midnight_told_in_utc(zone, due):
     policy = replace(POLICY, time_zone=ZoneInfo(zone))
     payment = admit(
-        requested(settlement_date=date(2026, 9, 1)), "increase", AdmissionContext(), NOW, NOW, policy
+        requested(settlement_date=date(2026, 9, 1)), CONNECTORS["increase"], IN_MAIN, NOW, NOW, policy
     )
     assert payment.due_at.isoformat() == due
     assert wake(payment, payment.due_at - SECOND, policy) is None
@@ -107,8 +116,8 @@ def test_a_settlement_date_starts_at_local_midnight_told_in_utc(zone, due):
     ],
 )
 def test_only_the_whole_of_a_paid_collection_is_refunded(original, terms, taken, reason):
-    context = AdmissionContext(taken=taken, original=original)
-    refund = admit(requested("KES", "refund", **terms), "mpesa", context, NOW, NOW, POLICY)
+    context = AdmissionContext("main", taken=taken, original=original)
+    refund = admit(requested("KES", "refund", **terms), CONNECTORS["mpesa"], context, NOW, NOW, POLICY)
     expected = ("failed", reason, None) if reason else ("funding", None, "RCPT1")
     assert (refund.status, refund.reason, refund.original_receipt) == expected
 
@@ -175,7 +184,7 @@ def test_the_backoff_doubles_within_its_jitter():
 
 def test_a_prompt_expires_counted_from_its_request_and_only_while_unsent():
     late = NOW + POLICY.collection_expiry
-    backlogged = admit(requested("KES", "collection"), "mpesa", AdmissionContext(), NOW, late, POLICY)
+    backlogged = admit(requested("KES", "collection"), CONNECTORS["mpesa"], IN_MAIN, NOW, late, POLICY)
     for expired in (claim(backlogged, late), wake(ready("push"), late, POLICY)):
         assert (expired.status, expired.reason, expired.attempt) == ("failed", "expired", 0)
     assert wake(ready("push"), late - SECOND, POLICY) is None

@@ -7,19 +7,17 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from payonce.ingest.request_bodies import BatchOrder, RefundOrder, batch_requests, refund_request
-from payonce.providers.registry import all_capabilities
 from payonce.runtime.http.problems import Problem
 from payonce.schemas.payments import Status
 from payonce.schemas.requests import Kind
-from tests.support.adapters import claimed
+from tests.support.adapters import checked, claimed
 from tests.support.api import batch_body, new_id, payout
 
-OFFERS = all_capabilities()
 SHILLINGS = {"currency": "KES", "amount": 100, "beneficiaryAccount": "0700 000 123"}
 
 
 def requests_for(*payments, **fields):
-    return batch_requests(BatchOrder.model_validate(batch_body(payments, **fields)), "shop", OFFERS)
+    return batch_requests(BatchOrder.model_validate(batch_body(payments, **fields)), "shop", checked)
 
 
 def faults_in(*payments):
@@ -121,5 +119,5 @@ def test_any_value_in_a_field_is_accepted_or_refused_by_name(field, value):
 def test_only_a_succeeded_collection_with_a_receipt_can_be_refunded(kind, status, receipt, code):
     original = claimed().model_copy(update={"kind": kind, "status": status, "receipt": receipt})
     with pytest.raises(Problem) as refusal:
-        refund_request(RefundOrder(), new_id(), original, OFFERS)
+        refund_request(RefundOrder(), new_id(), original, checked)
     assert (refusal.value.status_code, refusal.value.code) == (409, code)

@@ -8,10 +8,10 @@ from payonce.providers.findings import Reason, found
 from payonce.providers.gate import Gate
 from payonce.providers.gate_rules import after_evidence
 from payonce.providers.turns import Turn
-from payonce.recovery.case_service import provider_state
+from payonce.recovery.connector_service import connector_state
 from payonce.schemas.evidence import Outcome, PasswordResult
 from payonce.schemas.requests import Kind
-from tests.support.rules import NOW, evidence, sent
+from tests.support.rules import CONNECTORS, NOW, evidence, sent
 
 PAYMENT = sent("b2c")
 MANY = 2  # more than one
@@ -134,7 +134,7 @@ def test_ending_another_pause_does_not_excuse_a_refusal_that_nobody_has_seen():
     ],
 )
 def test_a_stop_shows_for_as_long_as_a_copy_has_the_refused_password(gate, own_digest, expected):
-    state = provider_state("mpesa", gate, own_digest, at(30))
+    state = connector_state(CONNECTORS["mpesa"], gate.password_wanted(own_digest, at(29)), at(30))
     assert (state.condition, state.password_refused, state.pause_reason) == expected
     assert bool(state.advice) == state.password_refused
 
@@ -152,7 +152,7 @@ def test_the_state_says_which_payments_wait(paused, expected):
     gate = Gate()
     for name in paused:
         gate = gate.pause(name, NOW, 60, "misconfigured")
-    state = provider_state("mpesa", gate, None, at(1))
+    state = connector_state(CONNECTORS["mpesa"], gate, at(1))
     assert (state.condition, (state.outgoing_only, state.collections_only)) == ("paused", expected)
 
 

@@ -11,20 +11,20 @@ from standardwebhooks.webhooks import Webhook
 from payonce.increase.webhooks import IncreaseWebhooks
 from payonce.mpesa import replies
 from payonce.mpesa.callbacks import MpesaCallbacks, Purpose
+from payonce.mpesa.settings import MpesaSettings
 from payonce.providers.interface import ForgedCallback
-from payonce.providers.settings import MpesaSettings
 from payonce.providers.transport import Reply
 from payonce.schemas.base import utc_now
 from payonce.schemas.evidence import Evidence
 
 PAYMENT = "c9a4f3de-8e0b-4a57-b7c3-2d5e6f708192"
-DARAJA = MpesaCallbacks(MpesaSettings(callback_secret="a secret for the tests"))
+DARAJA = MpesaCallbacks("mpesa", MpesaSettings(callback_secret="a secret for the tests"))
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 
 def read(purpose, body, attempt=2):
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return DARAJA.read_callback(DARAJA.path(PAYMENT, attempt, Purpose(purpose)), {}, body)
+    return DARAJA.read_callback(DARAJA.path(PAYMENT, attempt, Purpose(purpose)), {}, body)[0]
 
 
 def push(code, *items, text="Done"):
@@ -153,7 +153,7 @@ def test_a_result_says_which_password_its_call_carried_and_whether_it_was_right(
     before = utc_now() - timedelta(milliseconds=1)
     path = DARAJA.path(PAYMENT, 2, Purpose(purpose), "0a1b")
     for code in codes:
-        password = DARAJA.read_callback(path, {}, json.dumps(result(code)).encode()).password
+        password = DARAJA.read_callback(path, {}, json.dumps(result(code)).encode())[0].password
         assert (code, password and password.accepted) == (code, accepted)
         assert not password or (password.digest == "0a1b" and before <= password.called_at <= utc_now())
     with pytest.raises(ForgedCallback):
@@ -162,7 +162,7 @@ def test_a_result_says_which_password_its_call_carried_and_whether_it_was_right(
 
 def test_a_payers_wrong_pin_and_an_earlier_releases_path_blame_no_password():
     path = DARAJA.path(PAYMENT, 2, Purpose.PUSH, "0a1b")
-    assert DARAJA.read_callback(path, {}, json.dumps(push(2001)).encode()).password is None
+    assert DARAJA.read_callback(path, {}, json.dumps(push(2001)).encode())[0].password is None
     earlier = read("payout", result(2001))
     assert (earlier.outcome, earlier.password, earlier.pause_seconds) == ("refused", None, 60)
 
@@ -192,7 +192,9 @@ GENUINE = DARAJA.path(PAYMENT, 2, Purpose.PUSH)
         GENUINE.replace("c9a4", "c9a5", 1),
         GENUINE.replace("/2/", "/3/"),
         GENUINE.replace("/push/", "/status/"),
-        MpesaCallbacks(MpesaSettings(callback_secret="another deployment's")).path(PAYMENT, 2, Purpose.PUSH),
+        MpesaCallbacks("mpesa", MpesaSettings(callback_secret="another deployment's")).path(
+            PAYMENT, 2, Purpose.PUSH
+        ),
     ],
 )
 def test_only_the_holder_of_a_path_can_call_back_and_only_for_its_attempt(path):
@@ -243,7 +245,7 @@ def test_any_one_field_spoiled_gives_publishable_evidence_and_invents_no_success
         assert (key, str(junk).strip()) == ("ResultCode", "0")
 
 
-BANK = IncreaseWebhooks("shared-secret")
+BANK = IncreaseWebhooks("increase", "shared-secret")
 EVENT = {"associated_object_type": "real_time_payments_transfer", "associated_object_id": "transfer_1"}
 
 
@@ -259,9 +261,9 @@ def signed(body, secret=b"shared-secret", age=timedelta()):
 
 def test_a_signed_webhook_about_a_transfer_is_a_notice_and_any_other_is_nothing():
     body, other = json.dumps(EVENT).encode(), json.dumps(EVENT | {"associated_object_type": "card"}).encode()
-    notice = BANK.read_callback("", signed(body), body)
-    assert (notice.provider, notice.provider_reference) == ("increase", "transfer_1")
-    assert BANK.read_callback("", signed(other), other) is None
+    [notice] = BANK.read_callback("", signed(body), body)
+    assert (notice.connector, notice.provider_reference) == ("increase", "transfer_1")
+    assert BANK.read_callback("", signed(other), other) == []
 
 
 @pytest.mark.parametrize(
@@ -285,5 +287,5 @@ def test_a_webhook_without_a_fresh_signature_is_forged(headers):
 @given(JUNK)
 def test_a_signed_webhook_never_raises(reference):
     body = json.dumps(EVENT | {"associated_object_id": reference}).encode()
-    notice = BANK.read_callback("", signed(body), body)
+    [notice] = BANK.read_callback("", signed(body), body)
     assert notice is None or notice.provider_reference == str(reference).strip()

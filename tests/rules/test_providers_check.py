@@ -2,12 +2,9 @@
 
 import pytest
 
-from payonce.providers.check import check
 from payonce.providers.interface import InvalidPayment
-from payonce.providers.registry import all_capabilities
-from tests.support.adapters import COUNTERPARTIES, requested
+from tests.support.adapters import COUNTERPARTIES, checked, requested
 
-CAPABILITIES = all_capabilities()
 SOME_ID = "c9a4f3de-8e0b-4a57-b7c3-2d5e6f708192"
 
 
@@ -35,7 +32,7 @@ def phone(account, **more):
     ],
 )
 def test_a_good_request_passes_unchanged(given):
-    assert check(given, CAPABILITIES) is given
+    assert checked(given) is given
 
 
 @pytest.mark.parametrize(
@@ -80,7 +77,7 @@ def test_a_good_request_passes_unchanged(given):
 )
 def test_a_bad_request_names_its_field_and_never_its_account(given, code, field):
     with pytest.raises(InvalidPayment) as refusal:
-        check(given, CAPABILITIES)
+        checked(given)
     assert (refusal.value.code, refusal.value.field) == (code, field)
     assert given.counterparty.account not in str(refusal.value)
 
@@ -100,20 +97,20 @@ def test_a_bad_request_names_its_field_and_never_its_account(given, code, field)
     ],
 )
 def test_a_phone_has_one_spelling_however_it_was_written(written, network):
-    once = check(phone(written.format(network), name="Zawadi"), CAPABILITIES)
+    once = checked(phone(written.format(network), name="Zawadi"))
     assert (once.counterparty.account, once.counterparty.name) == (f"254{network}000123", "Zawadi")
-    assert check(once, CAPABILITIES) is once
+    assert checked(once) is once
 
 
 def test_spaces_around_a_payee_are_dropped():
     padded = payee(account=" 987654321 ", routing_number="101050001 ", name=" Acme Supplies")
-    assert check(padded, CAPABILITIES).counterparty == payee().counterparty
+    assert checked(padded).counterparty == payee().counterparty
 
 
 def test_the_cap_and_the_kinds_are_settings(monkeypatch):
     monkeypatch.setenv("PAYONCE_MPESA__MAX_SHILLINGS", "70000")
     monkeypatch.setenv("PAYONCE_MPESA__KINDS", '["collection"]')
     with pytest.raises(InvalidPayment, match=r"to KES 70,000\.00"):
-        check(requested("KES", "collection", amount_minor=70_001_00), all_capabilities())
+        checked(requested("KES", "collection", amount_minor=70_001_00))
     with pytest.raises(InvalidPayment, match="Supported: collection"):
-        check(requested("KES", "payout"), all_capabilities())
+        checked(requested("KES", "payout"))

@@ -3,8 +3,8 @@
 import pytest
 
 from payonce.local.simulators import provider_environment
-from payonce.providers.registry import callback_readers, configured_capabilities, open_providers
-from payonce.providers.submit import open_submitters
+from payonce.providers.registry import callback_readers, configured_connectors, open_sessions
+from payonce.providers.submit import submitter_of
 from payonce.runtime.errors import Fatal
 from payonce.runtime.settings import Settings
 
@@ -19,16 +19,16 @@ def configure(monkeypatch, variables):
 
 
 async def test_nothing_is_configured_by_default(monkeypatch):
-    async with open_providers(configure(monkeypatch, {}), None) as providers:
-        assert (providers, configured_capabilities(), callback_readers()) == ({}, {}, {})
+    async with open_sessions(configure(monkeypatch, {}), None) as providers:
+        assert (providers, configured_connectors(), callback_readers()) == ({}, {}, {})
 
 
 @pytest.mark.parametrize("missing", [name for name in ENVIRONMENT if name.split("__")[-1] not in OPTIONAL])
 async def test_a_missing_credential_is_named(monkeypatch, missing):
     settings = configure(monkeypatch, ENVIRONMENT | {missing: ""})
     with pytest.raises(Fatal, match=f"Set {missing}:"):
-        async with open_submitters(settings, None):
-            pass
+        async with open_sessions(settings, None) as sessions:
+            list(map(submitter_of, sessions.values()))
 
 
 @pytest.mark.parametrize(
@@ -44,23 +44,23 @@ async def test_a_missing_credential_is_named(monkeypatch, missing):
 async def test_a_malformed_setting_is_named_and_not_shown(monkeypatch, name, value):
     settings = configure(monkeypatch, ENVIRONMENT | {name: value})
     with pytest.raises(Fatal, match=name) as stop:
-        async with open_submitters(settings, None):
-            pass
+        async with open_sessions(settings, None) as sessions:
+            list(map(submitter_of, sessions.values()))
     assert value not in str(stop.value)
 
 
 async def test_a_shop_that_only_collects_needs_no_initiator(monkeypatch):
     unset = {"PAYONCE_MPESA__INITIATOR_NAME": "", "PAYONCE_MPESA__SECURITY_CREDENTIAL": ""}
     settings = configure(monkeypatch, ENVIRONMENT | unset | {"PAYONCE_MPESA__KINDS": '["collection"]'})
-    async with open_submitters(settings, None) as submitters:
-        assert list(submitters["mpesa"][0].capabilities.limits_minor) == ["collection"]
+    async with open_sessions(settings, None) as sessions:
+        assert list(sessions["mpesa"].connector.limits["KES"]) == ["collection"]
 
 
 def test_taking_payments_and_callbacks_needs_no_credential_that_can_spend(monkeypatch):
     public = ("BASE_URL", "WEBHOOK_SECRET", "CALLBACK_SECRET")
     configure(monkeypatch, {name: value for name, value in ENVIRONMENT.items() if name.endswith(public)})
     assert set(callback_readers()) == {"increase", "daraja"}
-    assert set(configured_capabilities()) == {"USD", "KES"}
+    assert set(configured_connectors()) == {"increase", "mpesa"}
     monkeypatch.delenv("PAYONCE_MPESA__CALLBACK_SECRET")
     with pytest.raises(Fatal, match="PAYONCE_MPESA__CALLBACK_SECRET"):
         callback_readers()

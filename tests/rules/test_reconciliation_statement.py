@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from payonce.mpesa.capabilities import NAIROBI
+from payonce.mpesa.constants import NAIROBI
 from payonce.reconciliation.statement import Charge, Line, read_statement
 from payonce.runtime.errors import Fatal
 

@@ -10,7 +10,7 @@ from payonce.cli.send.outcome import Outcome, write_unpaid
 from payonce.cli.send.plan import Payout
 from payonce.cli.send.rows import Terms, load, read_payouts
 from payonce.files.tables import TableError
-from payonce.providers.registry import all_capabilities
+from tests.support.rules import CONNECTORS
 
 WAGE = Payout(row=2, currency="KES", account="254712345678", amount_minor=150000)
 
@@ -18,7 +18,10 @@ WAGE = Payout(row=2, currency="KES", account="254712345678", amount_minor=150000
 def read(path, text=None):
     if text is not None:
         path.write_text(text)
-    return read_payouts(load(path), Terms(all_capabilities(), "main", None, date(2026, 8, 31)))
+    return read_payouts(
+        load(path),
+        Terms({"USD": CONNECTORS["increase"], "KES": CONNECTORS["mpesa"]}, "main", None, date(2026, 8, 31)),
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,12 @@ def test_a_date_agrees_with_the_option_however_it_is_spelt(tmp_path, day):
     (path := tmp_path / "a.csv").write_text(
         f"Phone;Currency;Amount;SettlementDate\n0712345678;KES;1500;{day}"
     )
-    terms = Terms(all_capabilities(), "main", date(2026, 9, 8), date(2026, 8, 31))
+    terms = Terms(
+        {"USD": CONNECTORS["increase"], "KES": CONNECTORS["mpesa"]},
+        "main",
+        date(2026, 9, 8),
+        date(2026, 8, 31),
+    )
     assert read_payouts(load(path), terms) == ([WAGE], [])
 
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from payonce.files import tables
 from payonce.files.amounts import Amounts
 from payonce.files.tables import TableError, parse_table
-from payonce.runtime import tables
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 

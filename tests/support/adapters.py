@@ -6,6 +6,8 @@ import re
 import uuid
 from contextlib import asynccontextmanager, contextmanager
 
+from payonce.providers.registry import all_connectors, installed_providers
+from payonce.providers.routing import route
 from payonce.runtime.migrations import migrate
 from payonce.runtime.settings import Settings
 from payonce.schemas.base import utc_now
@@ -16,6 +18,17 @@ COUNTERPARTIES = {
     "USD": {"account": "987654321", "routing_number": "101050001", "name": "Acme Supplies"},
     "KES": {"account": "254700000123"},
 }
+
+
+def connector(provider, name=None, **settings):
+    """A connector with these settings, and the defaults for the rest."""
+    kind = installed_providers()[provider]
+    return kind(name or provider, kind.settings_class(provider=provider, **settings))
+
+
+def checked(request):
+    """The request as an entrance passes it on, under the environment's settings."""
+    return route(request, all_connectors().values(), "main")[0]
 
 
 def _terms(currency, kind, changes):

@@ -33,7 +33,12 @@ def statuses(settings):
 
 
 def request_collection(settings, **changes):
-    """A collection needs no ledger. All go to one partition."""
+    """A collection into an open wallet needs no running ledger. All go to one partition."""
+    query(
+        settings,
+        "insert into ledger.wallets (merchant_id, wallet_id, currency, opened_at)"
+        " values ('demo', 'treasury-001', 'KES', now()) on conflict do nothing",
+    )
     request = requested("KES", "collection", **changes)
     produce(settings, "payment-requested", to_json(request).encode(), key="one partition")
     return request.payment_id

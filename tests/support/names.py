@@ -11,6 +11,8 @@ from typer.main import get_command
 
 from payonce.cli.main import app
 from payonce.local.processes import PROCESSES
+from payonce.providers.registry import installed_providers
+from payonce.providers.settings import ConnectorSettings, variable_prefix
 from payonce.runtime.settings import EnvironmentSettings
 
 ROOT = Path(__file__).parents[2]
@@ -38,7 +40,11 @@ def setting_fields():
     """Each field of each settings class, by its variable."""
     _import_everything()
     kinds = [kind for kind in _descendants(EnvironmentSettings) if "<locals>" not in kind.__qualname__]
-    return dict(pair for kind in kinds for pair in _fields(kind, kind.model_config["env_prefix"]))
+    prefixes = {
+        kind: kind.model_config["env_prefix"] for kind in kinds if not issubclass(kind, ConnectorSettings)
+    }
+    prefixes |= {one.settings_class: variable_prefix(name) for name, one in installed_providers().items()}
+    return dict(pair for kind, prefix in prefixes.items() for pair in _fields(kind, prefix))
 
 
 def plain_variables():

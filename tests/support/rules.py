@@ -9,7 +9,7 @@ from payonce.processor.rules.judge import judge
 from payonce.processor.rules.steps import Policy
 from payonce.schemas.evidence import Decision, Escalation, Evidence
 from payonce.schemas.payments import Payment
-from tests.support.adapters import requested
+from tests.support.adapters import connector, requested
 
 NOW = datetime(2026, 8, 31, 12, tzinfo=UTC)
 WINDOW = timedelta(hours=1)
@@ -26,12 +26,14 @@ RAILS = {
     "b2c": ("KES", "payout", "mpesa"),
     "push": ("KES", "collection", "mpesa"),
 }
+CONNECTORS = {name: connector(name) for name in ("increase", "mpesa")}
+IN_MAIN = AdmissionContext(pool="main")
 _numbers = itertools.count()
 
 
 def admitted(rail, **terms):
     currency, kind, provider = RAILS[rail]
-    return admit(requested(currency, kind, **terms), provider, AdmissionContext(), NOW, NOW, POLICY)
+    return admit(requested(currency, kind, **terms), CONNECTORS[provider], IN_MAIN, NOW, NOW, POLICY)
 
 
 def ready(rail):
@@ -40,7 +42,7 @@ def ready(rail):
 
 
 def claim(payment, now=NOW):
-    window = WINDOW if payment.provider == "increase" else None
+    window = WINDOW if payment.connector == "increase" else None
     holder = f"copy-{payment.attempt + 1}"
     return lifecycle.claim(payment, holder, lambda _: f"frozen at {now}", window, now, POLICY)
 
@@ -50,7 +52,7 @@ def _about(payment):
 
 
 def evidence(payment, source, outcome, **fields):
-    given = {"provider": payment.provider, "attempt": payment.attempt or None} | fields
+    given = {"provider": payment.connector, "attempt": payment.attempt or None} | fields
     return Evidence(**_about(payment), source=source, outcome=outcome, **given)
 
 

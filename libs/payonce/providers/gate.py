@@ -101,6 +101,7 @@ class Gate(GatePart):
     outgoing: Breaker = Breaker()
 
     password: PasswordGuard = PasswordGuard()
+    last_merchant: str = ""  # whose payment was claimed last. The next turn starts after this merchant.
     pause_reason: str | None = None
     held_by: str | None = None  # the operator who paused it, until someone resumes it
 
@@ -131,11 +132,11 @@ class Gate(GatePart):
         probing = self.submits.failing(now) or self._breaker(direction).failing(now)
         return probing or bool(self.held_by) or now < self.paused_until(direction)
 
-    def condition(self, now: datetime, password_digest: str | None = None) -> str:
+    def condition(self, now: datetime) -> str:
         """For submits: `held`, `stopped` (by a refused password), `paused`, `tripped` or `ok`."""
         if self.held_by:
             return "held"
-        if self.password.stops_calls(password_digest, now):
+        if self.password.stops_calls(now):
             return "stopped"
         if now < self.pauses_end:
             return "paused"
@@ -190,6 +191,9 @@ class Gate(GatePart):
         others_end = max(self.submits.paused_until, self.collections.paused_until, self.outgoing.paused_until)
         gate = self._with(pause_reason=reason) if name != "queries" and until > others_end else self
         return gate._switch(name, lambda breaker: breaker.pause(until, seconds))
+
+    def served(self, merchant_id: str) -> Self:
+        return self._with(last_merchant=merchant_id)
 
     def hold(self, operator: str) -> Self:
         return self._with(held_by=operator)

@@ -14,44 +14,44 @@ from payonce.schemas.requests import Kind
 SQL = load_queries("payonce.providers", "gates")
 
 
-async def read_gate(connection: Connection, provider: str) -> Gate:
-    state = await fetch_value(connection, SQL["read"], provider=provider)
+async def read_gate(connection: Connection, connector: str) -> Gate:
+    state = await fetch_value(connection, SQL["read"], connector=connector)
     return Gate.model_validate(state or {}).healed(utc_now())
 
 
-async def lock_gate(connection: Connection, provider: str) -> Gate:
+async def lock_gate(connection: Connection, connector: str) -> Gate:
     """Holds the gate until the transaction ends."""
-    while (state := await fetch_value(connection, SQL["lock"], provider=provider)) is None:
-        await execute(connection, SQL["add"], provider=provider)
+    while (state := await fetch_value(connection, SQL["lock"], connector=connector)) is None:
+        await execute(connection, SQL["add"], connector=connector)
     stored = Gate.model_validate(state)
     gate = stored.healed(utc_now())
     if gate != stored:
         # Saved here, because a caller saves only after a call, and no call is earned until this is saved.
-        await save_gate(connection, provider, gate)
-        log.warning("reset times that a wrong clock wrote to the gate", provider=provider)
+        await save_gate(connection, connector, gate)
+        log.warning("reset times that a wrong clock wrote to the gate", connector=connector)
     return gate
 
 
-async def save_gate(connection: Connection, provider: str, gate: Gate) -> None:
-    await execute(connection, SQL["save"], provider=provider, state=to_json(gate))
+async def save_gate(connection: Connection, connector: str, gate: Gate) -> None:
+    await execute(connection, SQL["save"], connector=connector, state=to_json(gate))
 
 
 async def observe_evidence(
-    connection: Connection, provider: str, evidence: Sequence[tuple[Kind, Evidence]], now: datetime
+    connection: Connection, connector: str, evidence: Sequence[tuple[Kind, Evidence]], now: datetime
 ) -> None:
     """Tells the gate what came on `provider-result`, each with the kind of its payment."""
-    await _update(connection, provider, lambda gate: after_evidence(gate, evidence, now))
+    await _update(connection, connector, lambda gate: after_evidence(gate, evidence, now))
 
 
 async def observe_queries(
-    connection: Connection, provider: str, answers: Sequence[Evidence], now: datetime
+    connection: Connection, connector: str, answers: Sequence[Evidence], now: datetime
 ) -> None:
-    """Tells the gate what `Provider.query` returned."""
-    await _update(connection, provider, lambda gate: after_queries(gate, answers, now))
+    """Tells the gate what `Session.query` returned."""
+    await _update(connection, connector, lambda gate: after_queries(gate, answers, now))
 
 
-async def _update(connection: Connection, provider: str, change: Callable[[Gate], Gate]) -> None:
+async def _update(connection: Connection, connector: str, change: Callable[[Gate], Gate]) -> None:
     """Locks the gate only if it changes, which is rare."""
-    known = await read_gate(connection, provider)
+    known = await read_gate(connection, connector)
     if change(known) != known:
-        await save_gate(connection, provider, change(await lock_gate(connection, provider)))
+        await save_gate(connection, connector, change(await lock_gate(connection, connector)))

@@ -1,13 +1,30 @@
-"""What Payonce needs from a provider. Adapters report findings; they never decide a payment's fate."""
+"""What a provider's plug-in implements. docs/writing-a-provider.md is the guide.
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+A plug-in registers one subclass of `Connector` in the entry point group `payonce.providers`. Payonce makes
+one instance of it for each connector in the settings. A plug-in only reports what its provider said.
+The processor decides what that means for a payment.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Protocol, runtime_checkable
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
 
+from payonce.providers.settings import ConnectorSettings
+from payonce.runtime.database import Database
+from payonce.runtime.settings import Settings
 from payonce.schemas.evidence import Evidence, Finding, Notice
+from payonce.schemas.ids import derive_id
 from payonce.schemas.payments import Payment
 from payonce.schemas.requests import Counterparty, Kind, PaymentRequested
+
+S = TypeVar("S", bound=ConnectorSettings)
+
+# Says whether the claim on a payment is still valid. Nothing may be sent once it returns False.
+LeaseCheck = Callable[[], bool]
 
 
 class InvalidPayment(Exception):
@@ -24,72 +41,197 @@ class ForgedCallback(Exception):
 
 
 @dataclass(frozen=True)
-class Capabilities:
-    provider: str
-    currency: str
-    limits_minor: Mapping[Kind, tuple[int, int]]  # the kinds it supports, each with its least and most
-    step_minor: int
-    # How long one key and the same bytes make at most one payment. None: a repeat pays again.
-    idempotency_window: timedelta | None
-    # Checks what is particular to the provider and returns the counterparty in its one canonical
-    # spelling, or raises InvalidPayment.
-    read_counterparty: Callable[[PaymentRequested], Counterparty]
+class Limits:
+    """The amounts that a provider takes, in minor units."""
+
+    least: int
+    most: int
+    step: int = 1  # every amount must be a multiple of this
 
 
-class Provider(Protocol):
-    """The side of a provider that moves no money."""
+class Session(ABC):
+    """A connector's open connection to its provider. It holds the credentials, and only asks questions."""
 
-    @property
-    def capabilities(self) -> Capabilities: ...
+    # Identifies the password that payouts, refunds and the queries about them carry.
+    # Set it only if the provider locks that password after repeated failures.
+    password_digest: str | None = None
 
-    @property
-    def requests_per_second(self) -> float: ...
-
-    @property
-    def password_digest(self) -> str | None:
-        """Names the password that payouts, refunds and queries about them carry, if failures can lock it."""
+    def __init__(self, connector: "Connector[Any]") -> None:
+        self.connector = connector
 
     def can_ask(self, payment: Payment) -> bool:
-        """Whether there is anything to ask by."""
+        """Returns False if a query needs a reference that the provider never gave us."""
+        return True
 
+    @abstractmethod
     async def query(self, payment: Payment) -> Finding:
-        """Asks about the latest attempt. Never raises for anything that the provider or the line does.
+        """Asks about the latest attempt. It must not raise for any reply or network error.
 
-        `not_sent` and `refused` describe the question, which went unanswered and costs no check.
-        "Not found", "still processing" and an answer that will come by callback are `unknown`
-        or `acknowledged`.
+        Return `not_sent` or `refused` if the query itself got no answer, and it will be repeated.
+        Return `unknown` for "not found", and if the answer will come by callback.
         """
 
 
-class Submitter(Protocol):
-    """The side that does. Only the processor may import one."""
+class Submitter(ABC):
+    """Sends payments to the provider. Only the processor makes one, with the connector's `Session`."""
 
     def freeze(self, payment: Payment) -> str | None:
-        """The bytes that every attempt will send, if the provider is idempotent."""
+        """If the provider is idempotent, returns the text that every attempt must send.
 
-    async def submit(self, payment: Payment, lease_holds: Callable[[], bool]) -> Finding:
-        """Makes attempt `payment.attempt`. Never raises for anything that the provider or the line does.
+        Payonce stores it in `payment.submission`, so a later change of settings cannot alter a resend.
+        """
+        return None
 
-        Asks `lease_holds` with nothing left to wait for but the write, and is `not_sent` if it does not.
+    @abstractmethod
+    async def submit_many(self, payments: Sequence[Payment], lease_holds: LeaseCheck) -> Sequence[Finding]:
+        """Sends the payments in one submission, and returns a finding for each, in the same order.
+
+        They have one kind and one currency, and there are at most `Connector.payments_per_submission`.
+        It must not raise for any reply or network error. It must call `lease_holds` just before it
+        writes, and return `not_sent` if that is False. `Transport.send` does both.
         """
 
 
-class CallbackReader(Protocol):
-    """Needs the callback secret only, so that ingest holds no credential that can spend."""
+class SingleSubmitter(Submitter):
+    """The submitter of a provider that takes one payment in each call."""
 
-    def read_callback(self, path: str, headers: Mapping[str, str], body: bytes) -> Evidence | Notice | None:
-        """Reads a POST to `/callbacks/NAME/{path}`. None: genuine, and not about a payment.
+    @abstractmethod
+    async def submit(self, payment: Payment, lease_holds: LeaseCheck) -> Finding:
+        """Makes attempt number `payment.attempt`, under the rules of `submit_many`."""
 
-        Raises ForgedCallback. A genuine callback that cannot be read is `unknown` evidence.
+    async def submit_many(self, payments: Sequence[Payment], lease_holds: LeaseCheck) -> Sequence[Finding]:
+        return [await self.submit(payment, lease_holds) for payment in payments]
+
+
+class CallbackReader(ABC):
+    """Reads what the provider sends to us. Ingest runs it, so it must need no credential that can spend."""
+
+    methods: ClassVar[Sequence[str]] = ("POST",)  # POST, PUT or both
+    reply: ClassVar[Mapping[str, object]] = {}  # the JSON that tells the provider "received"
+
+    @abstractmethod
+    def read_callback(
+        self, path: str, headers: Mapping[str, str], body: bytes
+    ) -> Sequence[Evidence | Notice]:
+        """Reads a request to `/callbacks/{callback_name}/{path}`. Raises ForgedCallback.
+
+        Return nothing if it is genuine but not about a payment. Return `unknown` evidence if it is
+        genuine but cannot be read.
         """
+
+
+class Connector(ABC, Generic[S]):
+    """One set of credentials at one provider. Every process makes one, so it must work without secrets."""
+
+    title: ClassVar[str]  # the provider's name as people write it
+    settings_class: ClassVar[type[ConnectorSettings]]
+
+    # Each of these three is written `module:Class`, so that only the processes that need it import it.
+    submitter_class: ClassVar[str]
+    statement_reader_class: ClassVar[str | None] = None
+    simulator_class: ClassVar[str | None] = None
+
+    account_type: ClassVar[str] = "bank_account"  # or "phone"
+    payments_per_submission: ClassVar[int] = 1
+    shows_short_code: ClassVar[bool] = False  # whether customers and statements see a payment's short code
+    password_advice: ClassVar[str] = "Set the right password, and restart the processor and recovery."
+
+    def __init__(self, name: str, settings: S) -> None:
+        self.name = name
+        self.settings = settings
+
+    @abstractmethod
+    def supported(self) -> Mapping[str, Mapping[Kind, Limits]]:
+        """The provider's limits, by currency and then by kind of payment."""
+
+    @abstractmethod
+    def read_counterparty(self, request: PaymentRequested) -> Counterparty:
+        """Checks the account, and returns it in its one normal spelling. Raises InvalidPayment.
+
+        The error's message must not repeat the account, because it goes into logs and dead letters.
+        """
+
+    @abstractmethod
+    def account(self, kind: Kind) -> Sequence[str | None]:
+        """The settings that say which of our accounts this kind of payment uses, such as an account number.
+
+        A payment is sent and queried only while these and the base URL are unchanged. Leave out secrets,
+        because they are replaced from time to time.
+        """
+
+    @abstractmethod
+    def open(self, settings: Settings, database: Database) -> AbstractAsyncContextManager[Session]:
+        """Raises Fatal, naming the variable, if a credential is missing."""
+
+    def source_account(self) -> str | None:
+        """A setting like those of `account` that only sending needs. Recovery may run without it."""
+        return None
+
+    def callback_reader(self) -> CallbackReader | None:
+        return None
+
+    @property
+    def callback_name(self) -> str:
+        """The part of a callback's URL that follows `/callbacks/`. No two connectors may share it."""
+        return self.name
+
+    @property
+    def idempotency_window(self) -> timedelta | None:
+        """How long a resend with the same key cannot pay twice. None means that a resend pays again."""
+        return None
+
+    @property
+    def receipt_scope(self) -> str:
+        """A receipt is booked once among all connectors that have the same scope.
+
+        The default is one account. Return `self.provider` if receipts are unique across the provider.
+        """
+        return f"{self.provider}/{self.account_digests[Kind.COLLECTION]}"
+
+    @property
+    def configured(self) -> bool:
+        return self.settings.base_url is not None
+
+    # Payonce works out the rest. A plug-in does not override them.
+
+    @property
+    def provider(self) -> str:
+        return self.settings.provider or self.name
+
+    @property
+    def pool(self) -> str:
+        return self.settings.pool
+
+    @cached_property
+    def limits(self) -> Mapping[str, Mapping[Kind, Limits]]:
+        """`supported`, without the kinds that this connector's settings leave out."""
+        return {
+            currency: {kind: limits for kind, limits in by_kind.items() if kind in self.settings.kinds}
+            for currency, by_kind in self.supported().items()
+        }
+
+    @cached_property
+    def account_digests(self) -> Mapping[Kind, str]:
+        """What admission stores in `Payment.provider_account`. A dot parts it from the source account's."""
+        address = (self.settings.base_url or "").rstrip("/")
+        source = f".{_digest(self.source_account())}" if self.source_account() else ""
+        return {
+            kind: _digest(self.provider, address, str(kind is Kind.PAYOUT), *self.account(kind)) + source
+            for kind in Kind
+        }
+
+
+def _digest(*parts: str | None) -> str:
+    return derive_id(*(part or "" for part in parts))[-12:]
 
 
 @dataclass(frozen=True)
 class RecordedPayment:
     """One line of a provider's own record."""
 
-    payment_id: str | None  # None: something other than Payonce made it
+    payment_id: str | None  # None if something other than Payonce made it
     created_at: datetime
+    currency: str
     finding: Finding  # with the provider's reference and amount
 
 
@@ -99,9 +241,12 @@ WaitTurn = Callable[[], Awaitable[None]]
 
 @runtime_checkable
 class RecordKeeper(Protocol):
-    """A provider that can list what it did, for reconciliation. The others export statements."""
+    """A session that can list what the provider did, for reconciliation. Other providers have statements."""
 
     def recorded_payments(
         self, since: datetime, until: datetime, wait_turn: WaitTurn | None = None
     ) -> AsyncIterator[RecordedPayment]:
-        """Those created from `since` to just before `until`. Raises Outage rather than leave any out."""
+        """Lists those created from `since` to just before `until`. Raises Outage if it cannot list all."""
+
+
+AnyConnector = Connector[Any]

@@ -65,10 +65,11 @@ class PasswordGuard(GatePart):
             return self
         return self._with(refused=self.refused | {digest: now})
 
-    def stops_calls(self, own_digest: str | None, now: datetime) -> bool:
-        """Whether this copy, or another that has work to do, still has a refused password."""
-        lately = now - timedelta(seconds=_IN_USE_SECONDS)
-        return any(digest == own_digest or wanted_at > lately for digest, wanted_at in self.refused.items())
+    def stops_calls(self, now: datetime) -> bool:
+        """Whether some copy still has a refused password. Each such copy calls `wanted` every few seconds."""
+        return any(
+            now - wanted_at < timedelta(seconds=_IN_USE_SECONDS) for wanted_at in self.refused.values()
+        )
 
     def healed(self, now: datetime) -> Self:
         return self._with(

@@ -5,7 +5,7 @@ import time
 
 from prometheus_client import Counter
 
-from payonce.providers.interface import Provider
+from payonce.providers.interface import Session
 from payonce.runtime.telemetry import log
 from payonce.schemas.base import utc_now
 from payonce.schemas.evidence import Evidence, Finding, Outcome, Source
@@ -17,10 +17,10 @@ UNANSWERED = (Outcome.NOT_SENT, Outcome.REFUSED)
 _QUERIES = Counter("payonce_queries_total", "Status queries, by what came of them", ["provider", "outcome"])
 
 
-async def ask_about(provider: Provider, payment: Payment) -> Evidence:
-    name, started = provider.capabilities.provider, time.monotonic()
+async def ask_about(session: Session, payment: Payment) -> Evidence:
+    name, started = session.connector.name, time.monotonic()
     try:
-        finding = await provider.query(payment)
+        finding = await session.query(payment)
     except Exception:
         log.exception("the adapter raised", paymentId=payment.payment_id)
         finding = Finding(outcome=Outcome.UNKNOWN, reason="adapter_error")
@@ -29,7 +29,7 @@ async def ask_about(provider: Provider, payment: Payment) -> Evidence:
         **vars(finding),
         evidence_id=f"query/{secrets.token_hex(8)}",
         payment_id=payment.payment_id,
-        provider=name,
+        connector=name,
         source=Source.QUERY,
         attempt=payment.attempt or None,
         at=utc_now(),

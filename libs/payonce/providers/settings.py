@@ -1,12 +1,14 @@
-"""Each provider's settings. Credentials are optional here, because only some processes may hold them."""
+"""The settings that every connector has, and field types for a provider's own settings."""
 
-from typing import Annotated, TypeVar
+import re
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, SecretStr
-from pydantic_settings import SettingsConfigDict
+from pydantic import AfterValidator, Field, PrivateAttr, SecretStr
 
 from payonce.runtime.errors import Fatal
-from payonce.runtime.settings import EnvironmentSettings, Seconds
+from payonce.runtime.settings import EnvironmentSettings, Settings, load
+from payonce.schemas.base import Label
+from payonce.schemas.ids import MAIN_POOL, ConnectorName, Slug
 from payonce.schemas.requests import Kind
 
 
@@ -21,49 +23,53 @@ URL_PATTERN = r"^https?://[A-Za-z0-9\[][A-Za-z0-9.:_\[\]-]*(/[A-Za-z0-9._~/-]*)?
 BaseUrl = Annotated[str, Field(pattern=URL_PATTERN)]
 Credential = Annotated[SecretStr, AfterValidator(_one_word)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Shortcode = Annotated[str, Field(pattern=r"^[0-9]{5,9}$")]
 
 
-class IncreaseSettings(EnvironmentSettings):
-    model_config = SettingsConfigDict(env_prefix="PAYONCE_INCREASE__")
+def variable_prefix(connector_name: str) -> str:
+    return f"PAYONCE_{connector_name.upper()}__"
 
+
+class ConnectorSettings(EnvironmentSettings):
+    """Read from `PAYONCE_<NAME>__*`. A provider's subclass adds its own settings.
+
+    Make each credential an optional `SecretStr`, because only some processes are given credentials.
+    """
+
+    provider: ConnectorName | None = None  # by default, the connector's name
+    pool: Slug = MAIN_POOL
     base_url: BaseUrl | None = None
-    api_key: Credential | None = None
-    source_account_number_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")] | None = None
-    webhook_secret: SecretStr | None = None
-    requests_per_second: Rate = 100
-    # Increase publishes no expiry for its keys. A day outlasts any outage that we would sit through.
-    idempotency_window_seconds: Seconds = 86_400
-
-
-class MpesaSettings(EnvironmentSettings):
-    model_config = SettingsConfigDict(env_prefix="PAYONCE_MPESA__")
-
-    base_url: BaseUrl | None = None
-    consumer_key: Credential | None = None
-    consumer_secret: Credential | None = None
-    shortcode: Shortcode | None = None
-    passkey: Credential | None = None
-    till_number: Shortcode | None = None
-    payout_shortcode: Shortcode | None = None
-    initiator_name: str | None = None
-    security_credential: Credential | None = None
-    # Whoever guesses this can report any payment as paid.
-    callback_secret: Annotated[SecretStr, Field(min_length=16)] | None = None
-    requests_per_second: Rate = 5
-    max_shillings: Annotated[int, Field(ge=10, le=10**9)] = 250_000
     kinds: Annotated[frozenset[Kind], Field(min_length=1)] = frozenset(Kind)
+    requests_per_second: Rate = 5
+    # Digests of earlier settings that a person says were this same account, as when a provider moves its URL.
+    former_accounts: frozenset[Label] = frozenset()
+
+    _prefix: str = PrivateAttr("")
+
+    @classmethod
+    def of(cls, connector_name: str) -> Self:
+        prefix = variable_prefix(connector_name)
+        settings = load(cls, prefix)
+        settings._prefix = prefix
+        return settings
+
+    def variable(self, field: str) -> str:
+        """The name of the environment variable that sets this field."""
+        return self._prefix + field.upper()
+
+    def required(self, field: str) -> str:
+        """Returns the setting's text, even if it is a secret. Raises Fatal if it is not set."""
+        value = getattr(self, field)
+        if value is None:
+            raise Fatal(
+                f"Set {self.variable(field)}: this process needs it for a connector whose BASE_URL is set."
+            )
+        return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
 
 
-T = TypeVar("T")
-
-
-def required(value: T | None, variable: str) -> T:
-    """The setting's value, or a stop that names it."""
-    if value is None:
-        raise Fatal(f"Set {variable}: this process needs it for a provider whose BASE_URL is set.")
-    return value
-
-
-def required_secret(value: SecretStr | None, variable: str) -> str:
-    return required(value, variable).get_secret_value()
+def callback_root(settings: Settings, callback_name: str) -> str:
+    """The start of a connector's callback URLs, ending in a slash. Raises Fatal if there is no public URL."""
+    if settings.public_url is None:
+        raise Fatal("Set PAYONCE_PUBLIC_URL: a provider needs it to call back.")
+    if not re.fullmatch(URL_PATTERN, settings.public_url):
+        raise Fatal("PAYONCE_PUBLIC_URL must be like https://pay.example.com, with no space or query string.")
+    return f"{settings.public_url.rstrip('/')}/callbacks/{callback_name}/"

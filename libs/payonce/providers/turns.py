@@ -5,7 +5,7 @@ from datetime import datetime
 
 from payonce.providers.gate import DIRECTIONS, Direction, Gate, direction_of
 from payonce.providers.gate_store import lock_gate, save_gate
-from payonce.providers.interface import Provider
+from payonce.providers.interface import Session
 from payonce.runtime.database import Connection
 from payonce.schemas.base import utc_now
 from payonce.schemas.requests import Kind
@@ -19,6 +19,7 @@ class Turn:
     ) -> None:
         self.gate, self.now = gate, now
         self._rate, self._queries = rate, queries
+        self._last_merchant = gate.last_merchant
         self._taken: Counter[Direction] = Counter()
         self.limit = gate.allowance(now, rate, queries=queries)
         self._shares = {
@@ -41,38 +42,49 @@ class Turn:
         """Whether one more call may start for a payment of this kind."""
         return self._taken.total() < self.limit and self._taken[direction_of(kind)] < self.share(kind)
 
+    def served(self, merchant_id: str) -> None:
+        """The next turn starts after this merchant."""
+        self._last_merchant = merchant_id
+
     def spent(self) -> Gate:
         """The gate after the calls that were taken."""
+        moved_on = self._last_merchant != self.gate.last_merchant
+        gate = self.gate.served(self._last_merchant) if moved_on else self.gate
         if not self._taken:
-            return self.gate
-        gate = self.gate.spend(self._taken.total(), self.now, self._rate, queries=self._queries)
+            return gate
+        gate = gate.spend(self._taken.total(), self.now, self._rate, queries=self._queries)
         for direction in self._taken:
             gate = gate.spend_share(direction, self.now, queries=self._queries)
         return gate
 
 
-async def begin_turn(connection: Connection, provider: Provider, *, queries: bool = False) -> Turn:
-    """Holds the gate until the transaction ends. Call `end_turn` before then, if any call was taken."""
-    name, digest = provider.capabilities.provider, provider.password_digest
-    locked, now = await lock_gate(connection, name), utc_now()
-    gate = locked.password_wanted(digest, now)
+async def begin_turn(connection: Connection, session: Session, *, queries: bool = False) -> Turn:
+    """Locks the gate until the transaction ends. Call `end_turn` before then, if any call was taken."""
+    gate, rate = await note_password(connection, session), session.connector.settings.requests_per_second
+    return Turn(gate, utc_now(), rate, session.password_digest, queries=queries)
+
+
+async def note_password(connection: Connection, session: Session) -> Gate:
+    """Locks the gate, and tells it which password this copy has."""
+    locked = await lock_gate(connection, session.connector.name)
+    gate = locked.password_wanted(session.password_digest, utc_now())
     if gate is not locked:
-        await save_gate(connection, name, gate)
-    return Turn(gate, now, provider.requests_per_second, digest, queries=queries)
+        await save_gate(connection, session.connector.name, gate)
+    return gate
 
 
-async def end_turn(connection: Connection, provider: Provider, turn: Turn) -> None:
+async def end_turn(connection: Connection, session: Session, turn: Turn) -> None:
     if (gate := turn.spent()) is not turn.gate:
-        await save_gate(connection, provider.capabilities.provider, gate)
+        await save_gate(connection, session.connector.name, gate)
 
 
-async def may_query(connection: Connection, provider: Provider, kind: Kind) -> bool:
-    """Whether one `provider.query` about a payment of this kind may be made now. A yes is counted as a call.
+async def may_query(connection: Connection, session: Session, kind: Kind) -> bool:
+    """Whether one `session.query` about a payment of this kind may be made now. A yes is counted as a call.
 
     Make the query after any surrounding transaction has ended, and give its answer to `observe_queries`.
     """
     async with connection.transaction():
-        turn = await begin_turn(connection, provider, queries=True)
+        turn = await begin_turn(connection, session, queries=True)
         allowed = turn.take(kind)
-        await end_turn(connection, provider, turn)
+        await end_turn(connection, session, turn)
     return allowed

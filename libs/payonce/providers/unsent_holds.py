@@ -7,12 +7,12 @@ from payonce.schemas.base import utc_now
 SQL = load_queries("payonce.providers", "unsent_holds")
 
 
-async def pause(connection: Connection, provider: str, paused_by: str) -> None:
-    gate = await lock_gate(connection, provider)
-    await save_gate(connection, provider, gate.hold(gate.held_by or paused_by))
+async def pause(connection: Connection, connector: str, paused_by: str) -> None:
+    gate = await lock_gate(connection, connector)
+    await save_gate(connection, connector, gate.hold(gate.held_by or paused_by))
 
 
-async def hold_unsent(connection: Connection, provider: str, requested_by: str) -> None:
+async def hold_unsent(connection: Connection, connector: str, requested_by: str) -> None:
     """Pauses the provider, and has the processor turn its waiting payments into cases."""
-    await pause(connection, provider, requested_by)
-    await execute(connection, SQL["request"], provider=provider, requested_by=requested_by, now=utc_now())
+    await pause(connection, connector, requested_by)
+    await execute(connection, SQL["request"], connector=connector, requested_by=requested_by, now=utc_now())

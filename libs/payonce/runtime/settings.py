@@ -64,7 +64,7 @@ class Settings(ProcessSettings):
 
     provider_timeout_seconds: Seconds = 20
     lease_seconds: Seconds = 30
-    calls_in_flight: Annotated[int, Field(ge=1)] = 2000  # for each provider, in each processor
+    calls_in_flight: Annotated[int, Field(ge=1)] = 2000  # for each connector, in each processor
     retry_backoff_seconds: Seconds = 1
     collection_expiry_seconds: Seconds = 300
     recovery_schedule_seconds: Annotated[list[Seconds], Field(min_length=1)] = [30, 60, 120, 300, 600, 1800]
@@ -89,7 +89,7 @@ class Settings(ProcessSettings):
 S = TypeVar("S", bound=BaseSettings)
 
 
-def load(kind: type[S]) -> S:
+def load(kind: type[S], prefix: str | None = None) -> S:
     """Reads settings from the environment, or stops with the name of each variable at fault.
 
     A file in `PAYONCE_SECRETS_DIR` that is named like a variable stands in for it.
@@ -97,12 +97,12 @@ def load(kind: type[S]) -> S:
     if folder := os.environ.get("PAYONCE_SECRETS_DIR"):
         for file in Path(folder).glob("PAYONCE_*"):
             os.environ.setdefault(file.name, file.read_text().strip())
+    prefix = prefix or kind.model_config.get("env_prefix", "")
     try:
-        return kind()
+        return kind(_env_prefix=prefix)
     except SettingsError as error:
         raise Fatal(f"A setting that should be JSON is not: {error}") from None
     except ValidationError as error:
-        prefix = kind.model_config.get("env_prefix", "")
         faults = [_describe(prefix, fault["loc"], fault["msg"]) for fault in error.errors()]
         raise Fatal("Check these settings. " + "; ".join(faults)) from None
 

@@ -14,6 +14,8 @@ PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
 Label = Annotated[str, StringConstraints(min_length=1, max_length=140, pattern=PRINTABLE)]
 Description = Annotated[str, StringConstraints(max_length=140, pattern=PRINTABLE)]
 Remark = Annotated[str, StringConstraints(max_length=1000, pattern=r"^[^\x00]*$")]
+# Records call this field `provider`, because a provider's first connector has the provider's name.
+StoredConnector = Annotated[Label, Field(alias="provider", description="The connector's name")]
 Version = Annotated[int, Field(ge=1, lt=2**31)]
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from payonce.schemas.base import Event, Label, Model, Remark, Version
+from payonce.schemas.base import Event, Label, Model, Remark, StoredConnector, Version
 from payonce.schemas.evidence import Verdict
 from payonce.schemas.ids import Slug, Uuid
 from payonce.schemas.money import AmountMinor, Currency
@@ -64,7 +64,7 @@ class Case(Event):
     merchant_id: Slug
     wallet_id: Slug
     kind: Kind
-    provider: Label
+    connector: StoredConnector
     amount_minor: AmountMinor
     currency: Currency
     counterparty: Counterparty

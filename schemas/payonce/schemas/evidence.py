@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field
 
-from payonce.schemas.base import Event, Label, Model, Remark
+from payonce.schemas.base import Event, Label, Model, Remark, StoredConnector
 from payonce.schemas.ids import Uuid
 from payonce.schemas.money import MAX_AMOUNT_MINOR
 
@@ -69,7 +69,7 @@ class _PaymentResult(Event):
 
 class Evidence(_PaymentResult, Finding):
     type: Literal["provider.evidence"] = "provider.evidence"
-    provider: Label
+    connector: StoredConnector
     source: Source
     # The one attempt that it speaks for. A statement line speaks for the payment, and names none.
     attempt: Attempt | None = None
@@ -103,7 +103,7 @@ class Notice(Event):
     """The provider says that something changed, and not what. It proves nothing; it prompts a query."""
 
     type: Literal["provider.notice"] = "provider.notice"
-    provider: Label
+    connector: StoredConnector
     provider_reference: Label
     at: AwareDatetime
 

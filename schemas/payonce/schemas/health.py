@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field
 
-from payonce.schemas.base import Event, Label
+from payonce.schemas.base import Event, StoredConnector
 
 WINDOW_SECONDS = 10
 
@@ -19,7 +19,7 @@ class ProviderHealth(Event):
     """
 
     type: Literal["provider.health"] = "provider.health"
-    provider: Label
+    connector: StoredConnector
     window_start: AwareDatetime
     window_end: AwareDatetime
 
@@ -37,4 +37,4 @@ class ProviderHealth(Event):
 
     @property
     def key(self) -> str:
-        return self.provider
+        return self.connector

@@ -13,6 +13,10 @@ Uuid = Annotated[
 # Merchants, wallets and operators. These go into URL paths, so the alphabet is small.
 Slug = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$")]
 
+# Connectors and providers. These go into the names of environment variables.
+ConnectorName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9]*(_[a-z0-9]+)*$", max_length=40)]
+MAIN_POOL = "main"
+
 # Changing this would give every retried request a new id, and so a second payment.
 _NAMESPACE = uuid.UUID("5d0c8a52-7b1e-4f0a-9c57-3e1f6b2a8d44")
 _CODE_ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"

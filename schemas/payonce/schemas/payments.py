@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from payonce.schemas.base import Event, Label, Model, Remark, Version
+from payonce.schemas.base import Event, Label, Model, Remark, StoredConnector, Version
 from payonce.schemas.evidence import Attempt, Verdict
-from payonce.schemas.ids import Uuid
+from payonce.schemas.ids import MAIN_POOL, Slug, Uuid
 from payonce.schemas.requests import Terms
 
 
@@ -32,14 +32,36 @@ FINAL = frozenset({Status.SUCCEEDED, Status.FAILED, Status.CANCELLED})
 HELD_AFTER_RESTORE = "held_after_restore"
 
 
+class StepEvent(StrEnum):
+    """What happened to a payment."""
+
+    REQUESTED = "requested"
+    DUE = "due"
+    FUNDED = "funded"
+    FUNDS_REFUSED = "funds_refused"
+    CLAIMED = "claimed"
+    CLAIM_DROPPED = "claim_dropped"
+    LEASE_EXPIRED = "lease_expired"
+    WENT_QUIET = "went_quiet"
+    CANCEL = "cancel"
+    EXPIRED = "expired"
+    HELD = "held"
+    ESCALATION = "escalation"
+    DECISION = "decision"
+    RECEIPT_LOST = "receipt_lost"
+    # Evidence, by its source
+    REPLY = "reply"
+    CALLBACK = "callback"
+    QUERY = "query"
+    STATEMENT = "statement"
+
+
 class Step(Model):
     """One line of a payment's history. A step that changed nothing repeats the version before it."""
 
     version: int
     at: AwareDatetime
-    # requested, due, funded, funds_refused, claimed, claim_dropped, lease_expired, went_quiet, cancel,
-    # expired, held, escalation, decision, receipt_lost, or the source of a piece of evidence.
-    event: Label
+    event: StepEvent
     status: Status
     status_kept: Literal[True] | None = None  # a new version, with the status of the one before
     attempt: int | None = None
@@ -58,7 +80,11 @@ class Payment(Terms):
     version: Version
     status: Status
     reason: Label | None = None
-    provider: Label
+    connector: StoredConnector  # chosen at admission, and never changed
+    # A digest of the provider's address and our account there. No other account may send it or be asked.
+    provider_account: Label | None = None
+    pool: Slug = MAIN_POOL  # the connector's, which must be the wallet's too
+    receipt_scope: Label | None = None  # where its receipt is unique, if not the connector's name
     provider_reference: Label | None = None
     receipt: Label | None = None
     created_at: AwareDatetime
@@ -107,7 +133,7 @@ NOTICE = "provider_notice"
 class RecoveryNeeded(Event):
     type: Literal["recovery.needed"] = "recovery.needed"
     payment_id: Uuid
-    provider: Label
+    connector: StoredConnector
     version: Version
     attempt: Attempt
     reason: Label

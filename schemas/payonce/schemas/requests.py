@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, StringConstraints
 
 from payonce.schemas.base import PRINTABLE, Description, Event, Label, Model
-from payonce.schemas.ids import Slug, Uuid
+from payonce.schemas.ids import ConnectorName, Slug, Uuid
 from payonce.schemas.money import AmountMinor, Currency
 
 
@@ -70,6 +70,7 @@ class Terms(Event):
 
 class PaymentRequested(Terms):
     type: Literal["payment.requested"] = "payment.requested"
+    connector: ConnectorName | None = None  # needed only if several connectors could take the payment
 
 
 class PaymentCancelRequested(Event):

@@ -31,7 +31,8 @@ class PaymentView(Model):
     settlement_date: date | None = None
     refund_of: str | None = None
     metadata: dict[str, str] | None = None
-    provider: str
+    provider: str = Field(description="The same as `connector`")
+    connector: str = Field(validation_alias="provider")
     provider_reference: str | None = None
     receipt: str | None = None
     cancel_requested: bool = False

@@ -80,15 +80,10 @@ def hold_unsent(
     as_json: Json = False,
 ) -> None:
     """Turn waiting payments into cases, after Postgres and Kafka were both restored to an earlier time."""
-    from payonce.providers.registry import all_capabilities
     from payonce.schemas.payments import HELD_AFTER_RESTORE
 
     with _settings(folder) as settings:
-        offers = {offer.provider: offer for offer in all_capabilities().values()}
-        if unknown := set(names or ()) - offers.keys():
-            raise Fatal(f"There is no provider called {min(unknown)}. Choose from {', '.join(offers)}.")
-        held = sorted(set(names or (name for name, one in offers.items() if one.idempotency_window is None)))
-        asyncio.run(_hold(settings, held))
+        held = asyncio.run(_hold(settings, names or []))
     if as_json:
         print_json({"held": held})
         return
@@ -104,9 +99,10 @@ def hold_unsent(
     say(f"5. Decide what is left in {_command(f'cases list --reason {HELD_AFTER_RESTORE}', folder)}.")
 
 
-async def _hold(settings: "Settings", providers: list[str]) -> None:
+async def _hold(settings: "Settings", names: list[str]) -> list[str]:
+    from payonce.directory.audit import audit
     from payonce.providers import unsent_holds
-    from payonce.recovery.case_service import audit
+    from payonce.providers.connector_store import known_connectors
     from payonce.runtime.database import Database
 
     operator = await operator_name(settings)
@@ -114,9 +110,14 @@ async def _hold(settings: "Settings", providers: list[str]) -> None:
         Database(settings.database_url.get_secret_value(), "recovery", size=1) as database,
         database.transaction() as connection,
     ):
+        known = await known_connectors(connection)
+        if unknown := set(names) - known.keys():
+            raise Fatal(f"There is no connector called {min(unknown)}. Choose from {', '.join(known)}.")
+        providers = sorted(set(names or (name for name, idempotent in known.items() if not idempotent)))
         for provider in providers:
             await unsent_holds.hold_unsent(connection, provider, operator)
         await audit(connection, operator, "provider.held_unsent", providers)
+    return providers
 
 
 @contextmanager

@@ -36,12 +36,12 @@ def reconcile(
     as_json: Json = False,
 ) -> None:
     """Compare the topics, the payments, the books and the providers' records. Exits 1 on a difference."""
-    from payonce.files.tables import read_file
     from payonce import reconciliation
-    from payonce.runtime.settings import Settings, load
+    from payonce.files.tables import read_file
+    from payonce.runtime.settings import Settings
 
     target = Target(folder)  # a local stack's shortcodes are in the environment only after this
-    own_shortcodes = load(reconciliation.StatementSettings).own_shortcodes
+    own_shortcodes = reconciliation.StatementSettings.of("mpesa").own_shortcodes
     statements = [
         reconciliation.read_statement(read_file(path), path.name, own_shortcodes) for path in statement or ()
     ]

@@ -30,7 +30,7 @@ def up(folder: Dir = None) -> None:
         with Stack(stack_folder(folder), environment=user_settings(), report=note) as stack:
             places = {
                 "Merchant API": stack.ingest_url,
-                "Console": stack.recovery_url,
+                "Console": stack.console_url,
                 "Ledger API": stack.ledger_url,
                 "Simulators": stack.simulator_url,
                 "Keys": stack.folder.path / "stack.json",

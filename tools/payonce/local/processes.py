@@ -19,6 +19,7 @@ PROCESSES = {
     "ingest": Program("payonce.ingest.service", role="ingest", local_environment=_LOOPBACK_WEBHOOKS),
     "processor": Program("payonce.processor.service", role="processor"),
     "recovery": Program("payonce.recovery.service", role="recovery"),
+    "console": Program("payonce.console.service", role="recovery"),
     "ledger": Program("payonce.ledger.service", role="ledger"),
     "monitor": Program("payonce.monitor.service", role=None),
     "webhooks": Program("payonce.webhooks.service", role="ingest", local_environment=_LOOPBACK_WEBHOOKS),

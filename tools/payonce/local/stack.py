@@ -123,6 +123,7 @@ class Stack(Supervisor):
         self.ingest_url, self.recovery_url, self.ledger_url, self.simulator_url = map(
             self.url, ("ingest", "recovery", "ledger", SIMULATOR)
         )
+        self.console_url = self.url("console")
         own = {"PAYONCE_PUBLIC_URL": self.ingest_url}
         if "PAYONCE_KAFKA__BOOTSTRAP_SERVERS" not in self._given:
             self.kafka = Kafka(self.folder, nodes=self._brokers, properties=self._kafka_properties)
@@ -205,6 +206,7 @@ class Stack(Supervisor):
             {
                 "ingestUrl": self.ingest_url,
                 "recoveryUrl": self.recovery_url,
+                "consoleUrl": self.console_url,
                 "ledgerUrl": self.ledger_url,
                 "simulatorUrl": self.simulator_url,
                 "kafkaBootstrap": self.kafka_bootstrap,

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from datetime import datetime, timedelta
 
-from payonce.providers.registry import all_capabilities
+from payonce.providers.connector_store import known_connectors
 from payonce.providers.unsent_holds import pause
 from payonce.rebuild.contents import SQL, contents
 from payonce.runtime.admin import Admin, TopicFacts, ask
@@ -68,7 +68,7 @@ async def rebuild_topics(settings: Settings, progress: Callable[[str], None]) ->
         filling = {topic: found[topic] for topic in lost}
         await execute(connection, SQL["begin"], rebuild_id=note.rebuild_id, filling=_ids(filling))
         records = await _fill(connection, settings.kafka, lost, note, progress)
-        providers = sorted(offer.provider for offer in all_capabilities().values())
+        providers = sorted(await known_connectors(connection))
         async with connection.transaction():
             await _adopt(connection, admin, filling)
             for provider in providers:

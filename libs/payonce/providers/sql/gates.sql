@@ -1,11 +1,11 @@
 -- name: read
-select state from providers.gates where provider = %(provider)s
+select state from providers.gates where provider = %(connector)s
 
 -- name: lock
-select state from providers.gates where provider = %(provider)s for update
+select state from providers.gates where provider = %(connector)s for update
 
 -- name: add
-insert into providers.gates (provider) values (%(provider)s) on conflict do nothing
+insert into providers.gates (provider) values (%(connector)s) on conflict do nothing
 
 -- name: save
-update providers.gates set state = %(state)s where provider = %(provider)s
+update providers.gates set state = %(state)s where provider = %(connector)s

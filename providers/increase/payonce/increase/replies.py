@@ -13,6 +13,7 @@ from payonce.schemas.base import Label
 from payonce.schemas.evidence import Finding, Outcome
 from payonce.schemas.money import MAX_AMOUNT_MINOR
 
+CURRENCY = "USD"
 TRANSFERS = "/real_time_payments_transfers"
 KEY_PREFIX = "payonce-"
 

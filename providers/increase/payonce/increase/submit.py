@@ -1,24 +1,20 @@
 """Creates a transfer at Increase. Every attempt sends the same key and the same bytes."""
 
-from collections.abc import Callable
-
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from payonce.increase.provider import Increase
 from payonce.increase.replies import KEY_PREFIX, TRANSFERS, Transfer, read_error, read_transfer
+from payonce.increase.session import IncreaseSession
 from payonce.providers.findings import Reason, found
-from payonce.providers.settings import required
+from payonce.providers.interface import LeaseCheck, SingleSubmitter
 from payonce.schemas.evidence import Finding, Outcome
 from payonce.schemas.payments import Payment
 
 
-class IncreaseSubmitter:
-    def __init__(self, provider: Increase) -> None:
-        self._transport = provider.transport
-        self._source = required(
-            provider.settings.source_account_number_id, "PAYONCE_INCREASE__SOURCE_ACCOUNT_NUMBER_ID"
-        )
+class IncreaseSubmitter(SingleSubmitter):
+    def __init__(self, session: IncreaseSession) -> None:
+        self._transport = session.transport
+        self._source = session.connector.settings.required("source_account_number_id")
 
     def freeze(self, payment: Payment) -> str:
         payee = payment.counterparty
@@ -36,7 +32,7 @@ class IncreaseSubmitter:
         }
         return to_json(body).decode()
 
-    async def submit(self, payment: Payment, lease_holds: Callable[[], bool]) -> Finding:
+    async def submit(self, payment: Payment, lease_holds: LeaseCheck) -> Finding:
         if payment.submission is None:
             raise ValueError("a payment is frozen before it is submitted to Increase")
         reply = await self._transport.send(

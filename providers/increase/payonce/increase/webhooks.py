@@ -4,20 +4,20 @@ from collections.abc import Mapping
 
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
-from payonce.increase.capabilities import NAME
 from payonce.providers.documents import parse
 from payonce.providers.findings import label
-from payonce.providers.interface import ForgedCallback
+from payonce.providers.interface import CallbackReader, ForgedCallback
 from payonce.schemas.base import utc_now
 from payonce.schemas.evidence import Notice
 
 
-class IncreaseWebhooks:
-    def __init__(self, secret: str) -> None:
+class IncreaseWebhooks(CallbackReader):
+    def __init__(self, connector_name: str, secret: str) -> None:
+        self._connector_name = connector_name
         # Increase signs with the secret's own bytes; given text, the library would decode it as base64.
         self._webhook = Webhook(secret.encode())
 
-    def read_callback(self, path: str, headers: Mapping[str, str], body: bytes) -> Notice | None:
+    def read_callback(self, path: str, headers: Mapping[str, str], body: bytes) -> list[Notice]:
         try:
             self._webhook.verify(body, dict(headers), json_parse=False)
         except (WebhookVerificationError, ValueError) as error:
@@ -25,5 +25,5 @@ class IncreaseWebhooks:
         event = parse(body)
         reference = label(event.get("associated_object_id"))
         if reference is None or event.get("associated_object_type") != "real_time_payments_transfer":
-            return None
-        return Notice(provider=NAME, provider_reference=reference, at=utc_now())
+            return []
+        return [Notice(connector=self._connector_name, provider_reference=reference, at=utc_now())]

@@ -10,18 +10,15 @@ import hmac
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import ClassVar
 
 from payonce.mpesa import results
-from payonce.mpesa.capabilities import NAME
+from payonce.mpesa.settings import MpesaSettings
 from payonce.providers.documents import Document, parse
-from payonce.providers.interface import ForgedCallback
-from payonce.providers.settings import MpesaSettings, required_secret
+from payonce.providers.interface import CallbackReader, ForgedCallback
 from payonce.schemas.base import utc_now
 from payonce.schemas.evidence import Evidence, PasswordResult, Source
 from payonce.schemas.ids import derive_id
-
-# Safaricom bans words such as "mpesa", "query", "exe" and "sql" from URLs. Hex can spell none of them.
-CALLBACK_NAME = "daraja"
 
 
 class Purpose(StrEnum):
@@ -45,14 +42,17 @@ _READERS = {
 _PASSWORD_RESULTS = (Purpose.PAYOUT, Purpose.REFUND, Purpose.STATUS)
 
 
-class MpesaCallbacks:
-    def __init__(self, settings: MpesaSettings) -> None:
-        self._secret = required_secret(settings.callback_secret, "PAYONCE_MPESA__CALLBACK_SECRET").encode()
+class MpesaCallbacks(CallbackReader):
+    reply: ClassVar = {"ResultCode": 0, "ResultDesc": "Accepted"}
+
+    def __init__(self, connector_name: str, settings: MpesaSettings) -> None:
+        self._connector_name = connector_name
+        self._secret = settings.required("callback_secret").encode()
 
     def path(
         self, payment_id: str, attempt: int, purpose: Purpose, password_digest: str | None = None
     ) -> str:
-        """What follows `/callbacks/daraja/`."""
+        """The part of a callback's URL that follows the connector's callback name."""
         subject = f"{payment_id}/{attempt}/{purpose}"
         if password_digest and purpose in _PASSWORD_RESULTS:
             subject += f"/{password_digest}-{int(utc_now().timestamp() * 1000)}"
@@ -61,7 +61,7 @@ class MpesaCallbacks:
     def _sign(self, subject: str) -> str:
         return hmac.digest(self._secret, subject.encode(), "sha256").hex()
 
-    def read_callback(self, path: str, headers: Mapping[str, str], body: bytes) -> Evidence:
+    def read_callback(self, path: str, headers: Mapping[str, str], body: bytes) -> list[Evidence]:
         subject, _, signature = path.rpartition("/")
         if not path.isascii() or not hmac.compare_digest(signature, self._sign(subject)):
             raise ForgedCallback("The path's token is wrong.")
@@ -69,15 +69,16 @@ class MpesaCallbacks:
         source, read = _READERS[Purpose(purpose)]
         document, now = parse(body), utc_now()
         password = _read_password(more[0], document, now) if more else None
-        return Evidence(
+        evidence = Evidence(
             evidence_id=derive_id("callback", subject, hashlib.sha256(body).hexdigest()),
             payment_id=payment_id,
             attempt=int(attempt),
-            provider=NAME,
+            connector=self._connector_name,
             source=source,
             at=now,
             **dict(read(document), password=password),
         )
+        return [evidence]
 
 
 def _read_password(segment: str, body: Document, now: datetime) -> PasswordResult | None:

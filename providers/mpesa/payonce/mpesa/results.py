@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 from payonce.mpesa import codes
-from payonce.mpesa.capabilities import CURRENCY
+from payonce.mpesa.constants import CURRENCY
 from payonce.mpesa.replies import REFERENCE_FIELD
 from payonce.providers.documents import Document, section
 from payonce.providers.findings import Reason, found, label

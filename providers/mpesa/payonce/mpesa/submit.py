@@ -1,13 +1,13 @@
 """Sends a push, a payout or a reversal to M-Pesa. A repeat of any of them may move money again."""
 
 import re
-from collections.abc import Callable
 
 from payonce.mpesa.callbacks import Purpose
-from payonce.mpesa.capabilities import SHILLING_MINOR
-from payonce.mpesa.provider import Mpesa, originator_id
+from payonce.mpesa.constants import SHILLING_MINOR
 from payonce.mpesa.replies import read_submit_reply
+from payonce.mpesa.session import MpesaSession, originator_id
 from payonce.providers.findings import Reason, found
+from payonce.providers.interface import LeaseCheck, SingleSubmitter
 from payonce.schemas.evidence import Finding, Outcome
 from payonce.schemas.ids import short_code
 from payonce.schemas.payments import Payment
@@ -16,14 +16,11 @@ from payonce.schemas.requests import Kind
 _PLAIN_WORD = re.compile(r"[A-Za-z0-9]+")
 
 
-class MpesaSubmitter:
-    def __init__(self, provider: Mpesa) -> None:
-        self._mpesa = provider
+class MpesaSubmitter(SingleSubmitter):
+    def __init__(self, session: MpesaSession) -> None:
+        self._mpesa = session
 
-    def freeze(self, payment: Payment) -> None:
-        return None
-
-    async def submit(self, payment: Payment, lease_holds: Callable[[], bool]) -> Finding:
+    async def submit(self, payment: Payment, lease_holds: LeaseCheck) -> Finding:
         match payment.kind:
             case Kind.COLLECTION:
                 path, fields = "/mpesa/stkpush/v1/processrequest", self._push(payment)

@@ -139,7 +139,7 @@ async def export(visit: SignedIn) -> Response:
 
 def _cells(case: Case) -> Iterable[object]:
     yield from (case.case_id, case.payment_id, short_code(case.payment_id), case.status, case.reason)
-    yield from (case.opened_at, case.owner, case.merchant_id, case.provider, case.kind)
+    yield from (case.opened_at, case.owner, case.merchant_id, case.connector, case.kind)
     yield from (case.counterparty.name, case.counterparty.account, case.receipt)
     yield from (case.currency, from_minor(case.amount_minor, case.currency))
 

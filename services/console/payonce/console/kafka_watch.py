@@ -67,7 +67,7 @@ class Watch:
             raise Outage(str(error)) from error
 
     def _keep(self, window: ProviderHealth) -> None:
-        windows, horizon = self._windows[window.provider], utc_now() - KEPT
+        windows, horizon = self._windows[window.connector], utc_now() - KEPT
         windows[window.window_start] = window
         for start in [start for start in windows if start < horizon]:
             del windows[start]

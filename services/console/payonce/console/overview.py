@@ -39,7 +39,7 @@ async def overview(visit: SignedIn) -> Response:
     unknown = [row for row in unresolved or () if row["status"] == "unknown"]
     providers = [
         (state, chart(watch.windows(state.provider), utc_now(), timedelta(minutes=minutes)))
-        for state in await visit.case_service.provider_states()
+        for state in await visit.console.connectors.states()
     ]
     return visit.page(
         "overview",
@@ -57,11 +57,11 @@ async def overview(visit: SignedIn) -> Response:
 @router.post("/providers/{name}/{action}")
 async def pause_or_resume(visit: SignedIn, name: str, action: Literal["pause", "resume"]) -> Response:
     await visit.form()
-    if name not in visit.case_service.providers:
+    if name not in visit.console.connectors.connectors:
         raise Problem(
-            404, "provider_not_found", f"The providers are {', '.join(visit.case_service.providers)}."
+            404, "provider_not_found", f"The providers are {', '.join(visit.console.connectors.connectors)}."
         )
-    await visit.case_service.set_paused(visit.operator, name, action == "pause")
+    await visit.console.connectors.set_paused(visit.operator, name, action == "pause")
     if action == "resume":
         return await visit.done("/", Notice(f"Resumed {labels.provider(name)}."))
     text = f"Paused {labels.provider(name)}. Nothing is sent to it until someone resumes it. Queries go on."

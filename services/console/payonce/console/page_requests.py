@@ -21,6 +21,7 @@ from payonce.console import sessions
 from payonce.console.kafka_watch import Watch
 from payonce.console.sessions import SQL, Notice
 from payonce.recovery.case_service import CaseService
+from payonce.recovery.connector_service import ConnectorService
 from payonce.runtime.database import fetch_all
 from payonce.runtime.errors import Outage
 from payonce.runtime.http.bodies import MAX_BODY_BYTES, read_body
@@ -51,6 +52,7 @@ _HEADERS = {
 class Console:
     settings: Settings
     case_service: CaseService
+    connectors: ConnectorService
     watch: Watch
     templates: Environment
 

@@ -66,7 +66,7 @@ async def payment_page(visit: SignedIn, payment_id: Uuid) -> Response:
         payment=payment,
         status=facts.payment_status if isinstance(facts, Case) else facts.status,
         case=case if case and case.status == "open" else None,
-        entries=timeline(history, lines or (), cases, facts.provider, facts.currency),
+        entries=timeline(history, lines or (), cases, facts.connector, facts.currency),
         conflicts=await related("conflicts"),
         refunds=await related("refunds"),
         operators=await visit.operators(),

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Literal
 
-from payonce.recovery.case_service import audit
+from payonce.directory.audit import audit
 from payonce.runtime.database import Database, execute, fetch_one, fetch_value, load_queries
 from payonce.runtime.keys import digest
 

@@ -12,6 +12,7 @@ from starlette.datastructures import UploadFile
 
 from payonce.console.page_requests import SignedIn, Visit, filled, page_router
 from payonce.console.sessions import SQL, Notice
+from payonce.directory.audit import audit
 from payonce.files import spreadsheet
 from payonce.files.tables import MAX_FILE_BYTES
 from payonce.reconciliation import (
@@ -22,12 +23,10 @@ from payonce.reconciliation import (
     read_statement,
     reconcile,
 )
-from payonce.recovery.case_service import audit
 from payonce.runtime.database import execute, fetch_value
 from payonce.runtime.errors import Fatal, Outage
 from payonce.runtime.http.bodies import MAX_BODY_BYTES
 from payonce.runtime.http.problems import Problem
-from payonce.runtime.settings import load
 
 router = page_router()
 
@@ -64,7 +63,7 @@ async def upload(visit: SignedIn) -> Response:
         raise Problem(422, "invalid_field", "Choose a statement to upload.")
     name = "".join(filter(str.isprintable, file.filename))[-140:]
     try:
-        own_shortcodes = load(StatementSettings).own_shortcodes
+        own_shortcodes = StatementSettings.of("mpesa").own_shortcodes
         statement = await asyncio.to_thread(read_statement, await file.read(), name, own_shortcodes)
     except Fatal as error:
         visit.notice = Notice(str(error), "bad")

@@ -1,12 +1,14 @@
 """/api/PaymentBatches"""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
 
 from payonce.ingest.intake import Intake
 from payonce.ingest.reads import Statuses, read_batch
-from payonce.ingest.request_bodies import BatchOrder, Offers, batch_requests
+from payonce.ingest.request_bodies import BatchOrder, batch_requests
+from payonce.ingest.routing import Routing
 from payonce.runtime.database import Database
 from payonce.runtime.http.auth import Merchant
 from payonce.runtime.http.bodies import api_router, reply
@@ -19,13 +21,15 @@ from payonce.schemas.views import BatchAccepted, BatchCancelAsked, BatchView
 BatchId = Annotated[Uuid, Path(alias="batchId")]
 
 
-def router(database: Database, intake: Intake, offers: Offers) -> APIRouter:
+def router(database: Database, intake: Intake, routing: Routing) -> APIRouter:
     routes = api_router("Batches", "/api/PaymentBatches")
 
     @routes.post("", status_code=202, response_model=BatchAccepted)
     async def send_batch(order: BatchOrder, merchant: Merchant) -> Response:
         """Takes 1 to 100 payouts, all or none. After a timeout or a 5xx, send the same ids again."""
-        requests = batch_requests(order, merchant, offers)
+        requests = await routing.checked(
+            merchant, order.treasury_account_id, partial(batch_requests, order, merchant)
+        )
         await intake.request(requests)
         return reply(BatchAccepted(batch_id=order.batch_id, accepted=len(requests)), 202)
 

@@ -12,26 +12,27 @@ from payonce.runtime.http.bodies import read_body
 from payonce.runtime.http.problems import Problem
 
 _CALLBACKS = Counter("payonce_callbacks_total", "Providers' callbacks", ["name", "result"])
-# Daraja's words for "received". Increase reads only the status.
-_RECEIVED = {"ResultCode": 0, "ResultDesc": "Accepted"}
 
 
 def router(intake: Intake, readers: Mapping[str, CallbackReader]) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
-    @routes.post("/callbacks/{address:path}")
+    @routes.api_route("/callbacks/{address:path}", methods=["POST", "PUT"])
     async def receive(address: str, request: Request) -> Response:
         name, _, path = address.partition("/")
-        if name not in readers:
+        if (reader := readers.get(name)) is None:
             raise Problem(404, "not_found", "No provider's callbacks are set up under this name.")
+        if request.method not in reader.methods:
+            allowed = ", ".join(reader.methods)
+            raise Problem(405, "method_not_allowed", f"Use {allowed}.", headers={"Allow": allowed})
         try:
-            result = readers[name].read_callback(path, request.headers, await read_body(request))
+            results = reader.read_callback(path, request.headers, await read_body(request))
         except ForgedCallback as error:
             _CALLBACKS.labels(name, "forged").inc()
             raise Problem(403, "forged_callback", str(error)) from None
-        if result:
-            await intake.report(result)
-        _CALLBACKS.labels(name, "accepted" if result else "ignored").inc()
-        return JSONResponse(_RECEIVED)
+        if results:
+            await intake.report(results)
+        _CALLBACKS.labels(name, "accepted" if results else "ignored").inc()
+        return JSONResponse(reader.reply)
 
     return routes

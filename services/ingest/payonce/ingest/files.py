@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from payonce.ingest.request_bodies import Offers
+from payonce.providers.registry import Connectors
 from payonce.runtime.database import Database, execute, fetch_all, load_queries
 from payonce.runtime.http.auth import Merchant
 from payonce.runtime.http.bodies import Body, api_router
@@ -65,12 +65,13 @@ class Lookalikes(Model):
     items: list[Lookalike]
 
 
-def router(database: Database, offers: Offers) -> APIRouter:
+def router(database: Database, connectors: Connectors) -> APIRouter:
     routes = api_router("Files")
     limits = {
-        currency: list(offer.limits_minor[Kind.PAYOUT])
-        for currency, offer in offers.items()
-        if Kind.PAYOUT in offer.limits_minor
+        currency: [by_kind[Kind.PAYOUT].least, by_kind[Kind.PAYOUT].most]
+        for connector in connectors.values()
+        for currency, by_kind in connector.limits.items()
+        if Kind.PAYOUT in by_kind
     }
 
     @routes.get("/Merchant")

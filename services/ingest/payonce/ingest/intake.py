@@ -49,14 +49,14 @@ class Intake:
         await (self._together if len(records) > 1 else self._singly).write(records)
         _ACCEPTED.inc(len(requests))
 
-    async def report(self, result: Evidence | Notice) -> None:
-        """M-Pesa does not call twice, and no query gives a collection's receipt."""
-        record = Outgoing.of(Topic.PROVIDER_RESULT, result)
+    async def report(self, results: Sequence[Evidence | Notice]) -> None:
+        """Keeps a callback even if both stores are away, because a provider may never send it again."""
+        records = [Outgoing.of(Topic.PROVIDER_RESULT, result) for result in results]
         try:
-            await self._store([record])
+            await self._store(records)
         except Outage:
             if len(self._unstored) < _MOST_UNSTORED:
-                self._unstored.append(record)
+                self._unstored.extend(records)
             raise
 
     async def store_again(self) -> None:

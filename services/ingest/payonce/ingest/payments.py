@@ -1,13 +1,15 @@
 """/api/Payments"""
 
 import contextlib
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Response
 
 from payonce.ingest import reads
 from payonce.ingest.intake import Intake
-from payonce.ingest.request_bodies import Offers, PaymentOrder, RefundOrder, payment_request, refund_request
+from payonce.ingest.request_bodies import PaymentOrder, RefundOrder, payment_request, refund_request
+from payonce.ingest.routing import Routing
 from payonce.ingest.waiting import LONGEST_WAIT_SECONDS, Waiters
 from payonce.runtime.database import Database
 from payonce.runtime.errors import Outage
@@ -27,7 +29,7 @@ Wait = Annotated[
 ]
 
 
-def router(database: Database, intake: Intake, offers: Offers, waiters: Waiters) -> APIRouter:
+def router(database: Database, intake: Intake, routing: Routing, waiters: Waiters) -> APIRouter:
     routes = api_router("Payments", "/api/Payments")
 
     async def with_outcome(accepted: Response, merchant_id: str, payment_id: str, wait: float) -> Response:
@@ -41,7 +43,8 @@ def router(database: Database, intake: Intake, offers: Offers, waiters: Waiters)
     @routes.post("", status_code=202, response_model=PaymentAccepted | PaymentDetail)
     async def send_payment(order: PaymentOrder, write: MerchantWrite, wait: Wait = 0) -> Response:
         """One collection or payout. Its PaymentId derives from the Idempotency-Key."""
-        request = payment_request(order, write.new_id("payment"), write.caller, offers)
+        build = partial(payment_request, order, write.new_id("payment"), write.caller)
+        request = await routing.checked(write.caller, order.wallet_id, build)
 
         async def send() -> PaymentAccepted:
             await _guard_reference(database, request)
@@ -82,7 +85,8 @@ def router(database: Database, intake: Intake, offers: Offers, waiters: Waiters)
         async def send() -> PaymentAccepted:
             original, holder = await reads.read_original(database, write.caller, payment_id, refund_id)
             if holder is None:
-                await intake.request([refund_request(order or RefundOrder(), refund_id, original, offers)])
+                build = partial(refund_request, order or RefundOrder(), refund_id, original)
+                await intake.request([await routing.checked(write.caller, original.wallet_id, build)])
             elif holder != refund_id:
                 detail = f"Refund {holder} of this collection is under way or has succeeded."
                 raise Problem(409, "already_refunded", detail, paymentId=holder)

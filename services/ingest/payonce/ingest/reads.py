@@ -9,7 +9,15 @@ from fastapi import Query
 from psycopg.rows import DictRow
 from pydantic import TypeAdapter
 
-from payonce.runtime.database import Connection, Database, fetch_all, fetch_one, fetch_value, load_queries
+from payonce.runtime.database import (
+    Connection,
+    Database,
+    fetch_all,
+    fetch_one,
+    fetch_value,
+    load_queries,
+    uuid_array,
+)
 from payonce.runtime.http.paging import BY_AGE, Moment, Page, PageRequest
 from payonce.runtime.http.problems import Problem
 from payonce.runtime.outbox import reading
@@ -86,6 +94,14 @@ async def reference_holder(database: Database, merchant_id: str, reference: str,
             connection, "reference_holder", merchant_id=merchant_id, reference=reference, own_id=own_id
         )
     return rows[0]["payment_id"] if rows else None
+
+
+async def admitted_ids(database: Database, merchant_id: str, payment_ids: Sequence[str]) -> set[str]:
+    async with reading(database, "processor") as connection:
+        rows = await fetch_all(
+            connection, SQL["admitted"], merchant_id=merchant_id, ids=uuid_array(payment_ids)
+        )
+    return {row["payment_id"] for row in rows}
 
 
 async def read_original(

@@ -1,21 +1,23 @@
 """What merchants send, and the rules that turn it into requests or refuse it. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, SkipValidation, ValidationError
 
-from payonce.providers.check import check
-from payonce.providers.interface import Capabilities, InvalidPayment
+from payonce.providers.interface import InvalidPayment
 from payonce.runtime.http.bodies import Amount, Body
 from payonce.runtime.http.problems import Problem, faults_of, invalid
 from payonce.schemas.base import Description, Label
-from payonce.schemas.ids import Slug, Uuid
+from payonce.schemas.ids import ConnectorName, Slug, Uuid
 from payonce.schemas.money import Currency, decimals, to_minor
-from payonce.schemas.payments import Payment, Status
+from payonce.schemas.payments import Payment
+from payonce.schemas.refunds import refund_refusal
 from payonce.schemas.requests import Counterparty, Kind, Metadata, PaymentRequested, SettlementDate
 
-Offers = Mapping[str, Capabilities]  # by currency
+# Returns the request with its account in normal spelling, or raises InvalidPayment.
+Check = Callable[[PaymentRequested], PaymentRequested]
+NamedConnector = Annotated[ConnectorName | None, Field(description="Needed only if several connectors fit")]
 
 MOST_IN_A_BATCH = 100
 
@@ -39,12 +41,14 @@ class BatchPayment(Body):
     description: Description | None = None
     reference: Label | None = None
     metadata: Metadata | None = None
+    connector: NamedConnector = None
 
 
 class BatchOrder(Body):
     batch_id: Uuid
     treasury_account_id: Slug
     settlement_date: SettlementDate | None = None
+    connector: NamedConnector = None  # for the payments that name none
     # Validated one by one in `batch_requests`, so that one reply names every bad payment.
     payments: Annotated[list[SkipValidation[BatchPayment]], Field(min_length=1, max_length=MOST_IN_A_BATCH)]
 
@@ -64,6 +68,7 @@ class PaymentOrder(Body):
     description: Description | None = None
     reference: Label | None = None
     metadata: Metadata | None = None
+    connector: NamedConnector = None
 
 
 class RefundOrder(Body):
@@ -74,7 +79,7 @@ class RefundOrder(Body):
     metadata: Metadata | None = None
 
 
-def batch_requests(order: BatchOrder, merchant_id: str, offers: Offers) -> list[PaymentRequested]:
+def batch_requests(order: BatchOrder, merchant_id: str, check: Check) -> list[PaymentRequested]:
     """Raises a Problem that lists every bad payment."""
     requests, faults = [], []
     places: dict[str, int] = {}
@@ -85,7 +90,7 @@ def batch_requests(order: BatchOrder, merchant_id: str, offers: Offers) -> list[
                 raise InvalidPayment(
                     "duplicate_payment_id", "paymentId", f"payments[{first}] has this id too."
                 )
-            requests.append(check(_payout(order, payment, merchant_id), offers))
+            requests.append(check(_payout(order, payment, merchant_id)))
         except ValidationError as error:
             faults += faults_of(error.errors(), given, f"payments[{place}]")
         except InvalidPayment as error:
@@ -113,14 +118,13 @@ def _payout(order: BatchOrder, payment: BatchPayment, merchant_id: str) -> Payme
         description=payment.description or "",
         reference=payment.reference,
         metadata=payment.metadata,
+        connector=payment.connector or order.connector,
         batch_id=order.batch_id,
         settlement_date=order.settlement_date,
     )
 
 
-def payment_request(
-    order: PaymentOrder, payment_id: str, merchant_id: str, offers: Offers
-) -> PaymentRequested:
+def payment_request(order: PaymentOrder, payment_id: str, merchant_id: str, check: Check) -> PaymentRequested:
     try:
         request = PaymentRequested(
             payment_id=payment_id,
@@ -133,24 +137,16 @@ def payment_request(
             description=order.description or "",
             reference=order.reference,
             metadata=order.metadata,
+            connector=order.connector,
         )
-        return check(request, offers)
+        return check(request)
     except InvalidPayment as error:
         raise invalid([_fault(error, _IN_A_PAYMENT)]) from None
 
 
-def refund_request(order: RefundOrder, refund_id: str, original: Payment, offers: Offers) -> PaymentRequested:
-    if original.kind is not Kind.COLLECTION or original.status is not Status.SUCCEEDED:
-        detail = (
-            f"Only a succeeded collection can be refunded, and this {original.kind} is {original.status}."
-        )
-        raise Problem(409, "not_refundable", detail)
-    if original.receipt is None or not original.proven:
-        detail = (
-            "The provider needs the collection's receipt, and has not yet given it in a callback or "
-            "a statement. Once it has, ask again under a new Idempotency-Key."
-        )
-        raise Problem(409, "no_receipt", detail)
+def refund_request(order: RefundOrder, refund_id: str, original: Payment, check: Check) -> PaymentRequested:
+    if refusal := refund_refusal(original):
+        raise Problem(409, refusal.code, refusal.detail)
     request = PaymentRequested(
         payment_id=refund_id,
         merchant_id=original.merchant_id,
@@ -163,9 +159,10 @@ def refund_request(order: RefundOrder, refund_id: str, original: Payment, offers
         reference=order.reference,
         metadata=order.metadata,
         refund_of=original.payment_id,
+        connector=original.connector,
     )
     try:
-        return check(request, offers)
+        return check(request)
     except InvalidPayment as error:
         raise Problem(409, "not_refundable", str(error)) from None
 

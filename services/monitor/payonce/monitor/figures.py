@@ -159,7 +159,7 @@ def health(provider: str, start: int, tallies: Mapping[int, Tally]) -> ProviderH
     backwards = [(at, tallies[at]) for at in sorted(tallies, reverse=True) if at <= start]
     finals = tally.succeeded + tally.failed
     return ProviderHealth(
-        provider=provider,
+        connector=provider,
         window_start=datetime.fromtimestamp(start, UTC),
         window_end=datetime.fromtimestamp(end, UTC),
         submits=tally.submits,

@@ -127,7 +127,7 @@ def _show(latest: list[ProviderHealth]) -> None:
         gauge.clear()
         for one in latest:
             if (value := figure(one)) is not None:
-                gauge.labels(one.provider).set(value)
+                gauge.labels(one.connector).set(value)
 
 
 async def _serve_http(settings: ProcessSettings, monitor: Monitor) -> None:

@@ -39,6 +39,7 @@ from payonce.schemas.topics import Topic
 
 _DISPUTES = Counter("payonce_disputes_total", "Evidence that contradicted what was known", ["reason"])
 _RESULTS: TypeAdapter[ProviderResultRecord] = TypeAdapter(ProviderResultRecord)
+_ReceiptKey = tuple[str, bool, str | None]  # the scope, whether the money came in, and the receipt
 _ORDINARY = (Status.PENDING, Status.SUCCEEDED)
 
 
@@ -63,7 +64,7 @@ async def take_evidence(
     }
     judged_earlier = await JudgedEarlier.load(change, ids)
     calls: dict[str, list[tuple[Kind, Evidence]]] = defaultdict(list)
-    providers_to_hold = set()
+    connectors_to_hold = set()
 
     for record, result in results:
         payment = payments.get(result.payment_id)
@@ -81,9 +82,9 @@ async def take_evidence(
             log.error(
                 "the provider has a payment that we have no record of sending", paymentId=payment.payment_id
             )
-            providers_to_hold.add(payment.provider)
+            connectors_to_hold.add(payment.connector)
         receipt = _receipt(result)
-        holder = payments.get(holders.get((payment.provider, receipt)))
+        holder = payments.get(holders.get(_receipt_key(payment, receipt)))
         if holder and (holder is payment or holder.receipt != receipt):
             holder = None
         kept = holder is not None and keeps_receipt(holder, result)
@@ -92,21 +93,21 @@ async def take_evidence(
         if isinstance(ruling, Payment):
             _report(ruling)
             if ruling.receipt:
-                holders[ruling.provider, ruling.receipt] = ruling.payment_id
+                holders[_receipt_key(ruling, ruling.receipt)] = ruling.payment_id
             if holder and not kept and ruling.receipt == receipt:
                 payments.record(holder.payment_id, lost := lose_receipt(holder, ruling, now))
                 _report(lost)
         if isinstance(result, Evidence):
-            calls[payment.provider].append((payment.kind, result))
+            calls[payment.connector].append((payment.kind, result))
 
     await payments.save()
     await judged_earlier.save()
     await refusals.save()
     await _ask_about_notices(change, notices, now)
-    for provider in sorted(providers_to_hold):
-        await hold_unsent(change.connection, provider, RESTART_CHECK)
-    for provider in sorted(calls):
-        await observe_evidence(change.connection, provider, calls[provider], now)
+    for connector in sorted(connectors_to_hold):
+        await hold_unsent(change.connection, connector, RESTART_CHECK)
+    for connector in sorted(calls):
+        await observe_evidence(change.connection, connector, calls[connector], now)
 
 
 def _sort_out(
@@ -127,14 +128,17 @@ def _sort_out(
     return results, notices
 
 
+def _receipt_key(payment: Payment, receipt: str | None) -> _ReceiptKey:
+    """Money that moves between two of our own accounts has one receipt, and is booked once on each side."""
+    return payment.receipt_scope or payment.connector, payment.kind is Kind.COLLECTION, receipt
+
+
 def _receipt(result: ProviderResult) -> str | None:
     return None if isinstance(result, Escalation) else result.receipt
 
 
-async def _receipt_holders(
-    change: Change, results: list[ProviderResult]
-) -> dict[tuple[str, str | None], str]:
-    """The payments that have these receipts, by provider and receipt."""
+async def _receipt_holders(change: Change, results: list[ProviderResult]) -> dict[_ReceiptKey, str]:
+    """The payments that have these receipts."""
     with_receipts = [one for one in results if _receipt(one)]
     if not with_receipts:
         return {}
@@ -142,7 +146,7 @@ async def _receipt_holders(
     await execute(change.connection, SQL["lock_receipts"], alone=by_operator)
     receipts = json.dumps([_receipt(one) for one in with_receipts])
     rows = await fetch_all(change.connection, SQL["receipts_held"], receipts=receipts)
-    return {(row["provider"], row["receipt"]): row["payment_id"] for row in rows}
+    return {(row["scope"], row["incoming"], row["receipt"]): row["payment_id"] for row in rows}
 
 
 async def _ask_about_notices(change: Change, notices: list[Notice], now: datetime) -> None:

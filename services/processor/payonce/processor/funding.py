@@ -38,7 +38,7 @@ async def take_funding(policy: Policy, change: Change, records: Sequence[Record[
             refusal = None if answer.kind is JournalKind.SET_ASIDE else answer.reason or "insufficient_funds"
             ruling = fund(payment, refusal, now)
             # Calling it failed would have the merchant pay again what may have been paid before a restore.
-            if ruling and refusal and payment.provider in held_by:
-                ruling = hold(payment, held_by[payment.provider], now, refusal)
+            if ruling and refusal and payment.connector in held_by:
+                ruling = hold(payment, held_by[payment.connector], now, refusal)
             payments.record(payment.payment_id, ruling)
     await payments.save()

@@ -1,20 +1,28 @@
 """Takes requests and cancels from the topics."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from payonce.ledger.queries.pools import WalletState, wallet_states
 from payonce.processor.refusals import InvalidRecord, Refusals
-from payonce.processor.rules.admission import AdmissionContext, admit, conflicting_fields, exclusive_right
-from payonce.processor.rules.lifecycle import cancel
+from payonce.processor.rules.admission import (
+    AdmissionContext,
+    admit,
+    conflicting_fields,
+    exclusive_right,
+    failure_reason,
+    route_request,
+)
+from payonce.processor.rules.lifecycle import cancel, hold
 from payonce.processor.rules.steps import Policy
 from payonce.processor.store import Payments
 from payonce.processor.unsent_holds import holders
-from payonce.providers.check import check
-from payonce.providers.interface import Capabilities, InvalidPayment
+from payonce.providers.interface import InvalidPayment
+from payonce.providers.registry import Connectors
 from payonce.runtime.database import (
     Connection,
     execute,
@@ -27,6 +35,7 @@ from payonce.runtime.database import (
 from payonce.runtime.outbox import Change
 from payonce.runtime.records import INVALID_RECORD, Record
 from payonce.schemas.base import utc_now
+from payonce.schemas.ledger import WalletKey
 from payonce.schemas.payments import Payment, Status
 from payonce.schemas.requests import BatchCancelRequested, CancelRequested, Kind, PaymentRequested, Request
 from payonce.schemas.topics import Topic
@@ -38,7 +47,7 @@ _CONFLICT = "conflict"
 
 async def take_requests(
     policy: Policy,
-    capabilities: Mapping[str, Capabilities],
+    connectors: Connectors,
     change: Change,
     records: Sequence[Record[Request | InvalidRecord]],
 ) -> None:
@@ -48,7 +57,7 @@ async def take_requests(
         change.connection, SQL["lock_merchants"], merchants=list({one.merchant_id for one in readable})
     )
     refusals = await Refusals.load(change, records, {event.key for event in readable})
-    admission = _Admission(policy, capabilities, change, Payments(change, policy), refusals, utc_now())
+    admission = _Admission(policy, connectors, change, Payments(change, policy), refusals, utc_now())
     await admission.load(readable)
     for record in records:
         admission.take(record)
@@ -57,6 +66,10 @@ async def take_requests(
 
 def _readable(event: Request | InvalidRecord) -> Request | None:
     return event.request if isinstance(event, InvalidRecord) else event
+
+
+def _wallet_of(request: PaymentRequested) -> WalletKey:
+    return WalletKey(request.merchant_id, request.wallet_id, request.currency)
 
 
 async def remember_cancels(connection: Connection, cancels: Sequence[CancelRequested]) -> None:
@@ -79,7 +92,7 @@ async def sweep_cancelled_batch(change: Change, policy: Policy, now: datetime) -
         ]
         held = await holders(change.connection)
         for payment in page:
-            payments.record(payment.payment_id, cancel(payment, now, after_restore=payment.provider in held))
+            payments.record(payment.payment_id, cancel(payment, now, after_restore=payment.connector in held))
         await payments.save()
         sweep["sweep_from"] = page[-1].payment_id if len(page) == _SWEEP_PAGE else None
         await execute(change.connection, SQL["advance_sweep"], **sweep)
@@ -90,7 +103,7 @@ class _Admission:
     """One batch of records, taken in order: each sees what those before it did."""
 
     policy: Policy
-    capabilities: Mapping[str, Capabilities]
+    connectors: Connectors
     change: Change
     payments: Payments
     refusals: Refusals
@@ -99,7 +112,8 @@ class _Admission:
     def __post_init__(self) -> None:
         self._cancels: set[tuple[str, str, str | None]] = set()
         self._new_cancels: list[CancelRequested] = []
-        self._held_providers: set[str] = set()
+        self._held_by: dict[str, str] = {}  # by connector
+        self._wallets: dict[WalletKey, WalletState] = {}
         self._rights_taken: set[tuple[str, str, str]] = set()
         self._conflicts: list[dict[str, Any]] = []
 
@@ -114,8 +128,11 @@ class _Admission:
         await self.payments.lock(ids | originals)
         for row in await fetch_all(connection, SQL["cancels"], ids=uuid_array(ids | batches)):
             self._cancels.add((row["merchant_id"], row["target"], row["target_id"]))
-        if self._cancels or len(requests) < len(events):  # only a cancel needs to know
-            self._held_providers = set(await holders(connection))
+        self._held_by = await holders(connection)
+        # A request whose wallet is missing gets the first connector that fits, so a held one must be first.
+        self._candidates = sorted(self.connectors.values(), key=lambda one: one.name not in self._held_by)
+        if wallets := {_wallet_of(one) for one in requests if not self.payments.get(one.payment_id)}:
+            self._wallets = await wallet_states(connection, wallets)
         if references or originals:
             taken = await fetch_all(
                 connection, SQL["rights_taken"], references=list(references), originals=uuid_array(originals)
@@ -139,42 +156,53 @@ class _Admission:
 
     def _take_repeat(self, record: Record[Any], first: Payment, request: PaymentRequested) -> None:
         """Only the terms are compared. A dead letter would tell the sender that it was not paid."""
-        if (fields := conflicting_fields(first, self._with_normal_account(request))) is not None:
+        if (fields := conflicting_fields(first, self._with_normal_account(request, first))) is not None:
             differing = f", with a different {', '.join(fields)}" if fields else ""
             letter = self.refusals.refuse(record, _CONFLICT, f"This paymentId was already used{differing}")
             self._remember_conflict(first, request, letter.at)
 
-    def _with_normal_account(self, request: PaymentRequested) -> PaymentRequested:
-        """With its account as a payment would have it, even if the provider's limits have changed since."""
-        if offer := self.capabilities.get(request.currency):
+    def _with_normal_account(self, request: PaymentRequested, first: Payment) -> PaymentRequested:
+        """Spells its account as the first payment's is spelt, even if the limits have changed since."""
+        if connector := self.connectors.get(first.connector):
             with suppress(InvalidPayment):
-                return request.model_copy(update={"counterparty": offer.read_counterparty(request)})
+                return request.model_copy(update={"counterparty": connector.read_counterparty(request)})
         return request
 
     def _take_request(self, record: Record[Any], request: PaymentRequested) -> None:
+        context = self._context_of(request)
         try:
-            request = check(request, self.capabilities)
+            request, connector = route_request(request, self._candidates, context)
         except InvalidPayment as invalid:
             self.refusals.refuse(record, invalid.code, f"{invalid.field}: {invalid}")
             return
         if self.refusals.refuse_a_repeat(record, request.payment_id):
             return
-        merchant, right = request.merchant_id, exclusive_right(request)
-        provider = self.capabilities[request.currency].provider
-        own_cancels = {(merchant, "payment", request.payment_id), (merchant, "batch", request.batch_id)}
-        cancelled = not own_cancels.isdisjoint(self._cancels)
-        context = AdmissionContext(
-            # After a restore, a cancel that comes first now may have come too late the first time.
-            cancelled=cancelled and provider not in self._held_providers,
-            taken=right in self._rights_taken,
-            original=self.payments.get(request.refund_of),
-        )
-        payment = admit(request, provider, context, record.written_at(self.now), self.now, self.policy)
+        # After both stores were restored, this request may have been paid in the time that was lost. If we
+        # called it cancelled or failed, the merchant would pay it again, so a person decides instead.
+        held_by, cancelled = self._held_by.get(connector.name), context.cancelled
+        if held_by:
+            context = replace(context, cancelled=False)
+        failure = failure_reason(request, connector, context) if held_by and not context.taken else None
+        asked_at = record.written_at(self.now)
+        payment = admit(request, connector, context, asked_at, self.now, self.policy, may_fail=not failure)
         self.payments.record(payment.payment_id, payment)
+        if held_by and failure:
+            self.payments.record(payment.payment_id, payment := hold(payment, held_by, self.now, failure))
         if cancelled:
             payment = self._cancel(payment)
-        if right and payment.status not in (Status.FAILED, Status.CANCELLED):
+        if payment.status not in (Status.FAILED, Status.CANCELLED) and (right := exclusive_right(request)):
             self._rights_taken.add(right)
+
+    def _context_of(self, request: PaymentRequested) -> AdmissionContext:
+        merchant, wallet = request.merchant_id, self._wallets.get(_wallet_of(request))
+        own_cancels = {(merchant, "payment", request.payment_id), (merchant, "batch", request.batch_id)}
+        return AdmissionContext(
+            pool=wallet.pool if wallet else None,
+            wallet_closed=wallet is not None and wallet.closed,
+            cancelled=not own_cancels.isdisjoint(self._cancels),
+            taken=exclusive_right(request) in self._rights_taken,
+            original=self.payments.get(request.refund_of),
+        )
 
     def _take_cancel(self, request: CancelRequested) -> None:
         if _cancel_target(request) not in self._cancels:
@@ -186,12 +214,12 @@ class _Admission:
             self._cancel(payment)
 
     def _cancel(self, payment: Payment) -> Payment:
-        changed = cancel(payment, self.now, after_restore=payment.provider in self._held_providers)
+        changed = cancel(payment, self.now, after_restore=payment.connector in self._held_by)
         self.payments.record(payment.payment_id, changed)
         return changed or payment
 
     def _remember_conflict(self, first: Payment, request: PaymentRequested, at: datetime) -> None:
-        request = self._with_normal_account(request)
+        request = self._with_normal_account(request, first)
         sender = request.model_dump(include={"payment_id", "merchant_id", "batch_id"}, by_alias=False)
         fields = conflicting_fields(first, request) or []
         self._conflicts.append(sender | {"request": to_json(request), "fields": fields, "at": at.isoformat()})

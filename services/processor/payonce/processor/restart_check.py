@@ -11,9 +11,10 @@ from datetime import datetime
 from payonce.processor.rules.steps import Policy
 from payonce.processor.store import read_snapshot
 from payonce.processor.unsent_holds import SQL
+from payonce.providers.connector_store import register
 from payonce.providers.findings import Reason
 from payonce.providers.gate_store import observe_queries
-from payonce.providers.interface import Provider
+from payonce.providers.interface import Session
 from payonce.providers.queries import UNANSWERED, ask_about
 from payonce.providers.turns import may_query
 from payonce.runtime.database import Database, execute, fetch_all, uuid_array
@@ -37,24 +38,29 @@ _CANNOT_CALL = (Reason.UNREACHABLE, Reason.NO_TOKEN, Reason.BAD_CREDENTIALS)
 class RestartCheck:
     """For one provider that has no idempotency. Each copy of the processor may run it."""
 
-    def __init__(self, database: Database, policy: Policy, provider: Provider) -> None:
+    def __init__(self, database: Database, policy: Policy, session: Session) -> None:
         self.needed = asyncio.Event()  # the dispatcher sets it whenever it holds payouts back for this
         self._database = database
         self._round_seconds = policy.first_check.total_seconds()
-        self._provider = provider
-        self._name = provider.capabilities.provider
+        self._session = session
+        self._name = session.connector.name
 
     async def run(self) -> None:
         await self.needed.wait()
         async with reading(self._database, "processor") as connection:
+            accounts = await register(connection, self._session.connector)
             rows = await fetch_all(
-                connection, SQL["first_to_send"], provider=self._name, limit=_PAYOUTS_TO_ASK_ABOUT
+                connection,
+                SQL["first_to_send"],
+                connector=self._name,
+                accounts=accounts,
+                limit=_PAYOUTS_TO_ASK_ABOUT,
             )
         first = [read_snapshot(row["snapshot"]) for row in rows]
-        askable = [payment for payment in first if self._provider.can_ask(_next_attempt(payment))]
+        askable = [payment for payment in first if self._session.can_ask(_next_attempt(payment))]
         if rows and await self._ask_in_rounds(askable):
             async with changing(self._database) as change:
-                checked = {"provider": self._name, "database_start": rows[0]["database_start"]}
+                checked = {"connector": self._name, "database_start": rows[0]["database_start"]}
                 await execute(change.connection, SQL["mark_checked"], **checked)
         self.needed.clear()
 
@@ -91,8 +97,10 @@ class RestartCheck:
         while not await self._may_ask(payment):
             if time.monotonic() > deadline:
                 return None
-            await asyncio.sleep(max(_LOOK_EVERY_SECONDS, 1 / self._provider.requests_per_second))
-        answer = await ask_about(self._provider, _next_attempt(payment))
+            await asyncio.sleep(
+                max(_LOOK_EVERY_SECONDS, 1 / self._session.connector.settings.requests_per_second)
+            )
+        answer = await ask_about(self._session, _next_attempt(payment))
         async with changing(self._database) as change:
             await observe_queries(change.connection, self._name, [answer], answer.at)
             if answer.outcome not in UNANSWERED and answer.reason != Reason.ANSWER_AWAITED:
@@ -101,7 +109,7 @@ class RestartCheck:
 
     async def _may_ask(self, payment: Payment) -> bool:
         async with self._database.connection() as connection:
-            return await may_query(connection, self._provider, payment.kind)
+            return await may_query(connection, self._session, payment.kind)
 
 
 def _next_attempt(payment: Payment) -> Payment:

@@ -4,34 +4,28 @@ import gc
 from datetime import timedelta
 from functools import partial
 
-from prometheus_client import Gauge
 from pydantic import TypeAdapter
 
 from payonce.processor.catch_up import changelogs
 from payonce.processor.dispatcher import Dispatcher
 from payonce.processor.evidence import read_evidence, take_evidence
 from payonce.processor.funding import FundingAnswer, answers_funding, take_funding
+from payonce.processor.gauges import measure
 from payonce.processor.request_records import read_request
 from payonce.processor.requests import take_requests
 from payonce.processor.rules.steps import Policy
-from payonce.processor.store import SQL
 from payonce.processor.timers import Timers
-from payonce.providers.registry import all_capabilities
-from payonce.providers.submit import open_submitters
+from payonce.providers.registry import all_connectors, open_sessions
 from payonce.runtime.admin import Admin
 from payonce.runtime.consumer import start_consumer
-from payonce.runtime.database import Database, fetch_all
+from payonce.runtime.database import Database
 from payonce.runtime.http.server import serve_http
 from payonce.runtime.process import Process
 from payonce.runtime.producer import Producer
 from payonce.runtime.publisher import start_publisher
 from payonce.runtime.records import changelog_reader
 from payonce.runtime.settings import Settings
-from payonce.schemas.payments import FINAL, Status
 from payonce.schemas.topics import REQUESTS, Topic
-
-_UNRESOLVED = Gauge("payonce_unresolved_payments", "Payments that are not final", ["status"])
-_OLDEST = Gauge("payonce_oldest_payment_seconds", "Time since the oldest of them was admitted", ["status"])
 
 
 async def serve(process: Process) -> None:
@@ -39,11 +33,10 @@ async def serve(process: Process) -> None:
     settings = process.settings
     policy = _policy(settings)
     database = await process.enter(Database(settings.database_url.get_secret_value(), "processor", size=12))
+    connectors = all_connectors()
     dispatchers = [
-        Dispatcher(
-            process, database, policy, provider, submitter, await process.enter(Producer(settings.kafka))
-        )
-        for provider, submitter in (await process.enter(open_submitters(settings, database))).values()
+        Dispatcher(process, database, policy, session, await process.enter(Producer(settings.kafka)))
+        for session in (await process.enter(open_sessions(settings, database))).values()
     ]
 
     def wake_dispatchers() -> None:
@@ -53,7 +46,7 @@ async def serve(process: Process) -> None:
     start_publisher(process, database, *changelogs(settings.kafka))
     consume = partial(start_consumer, process, database, after_commit=wake_dispatchers)
     for topic in REQUESTS:
-        consume(topic, read_request, partial(take_requests, policy, all_capabilities()))
+        consume(topic, read_request, partial(take_requests, policy, connectors))
     read_funding = changelog_reader(
         settings.kafka, Topic.LEDGER_RESULT, TypeAdapter(FundingAnswer), wanted=answers_funding
     )
@@ -62,7 +55,7 @@ async def serve(process: Process) -> None:
     for dispatcher in dispatchers:
         dispatcher.start()
     process.keep_running("timers", Timers(database, Admin(settings.kafka), policy, wake_dispatchers).tick)
-    process.keep_running("gauges", partial(_measure, database), pause=15)
+    process.keep_running("gauges", partial(measure, process, database, connectors), pause=15)
     serve_http(process, database)
 
 
@@ -74,11 +67,3 @@ def _policy(settings: Settings) -> Policy:
         collection_expiry=timedelta(seconds=settings.collection_expiry_seconds),
         first_check=timedelta(seconds=settings.recovery_schedule_seconds[0]),
     )
-
-
-async def _measure(database: Database) -> None:
-    async with database.connection() as connection:
-        found = {row["status"]: row for row in await fetch_all(connection, SQL["unresolved"])}
-    for status in set(Status) - FINAL:
-        _UNRESOLVED.labels(status).set(found.get(status, {}).get("count", 0))
-        _OLDEST.labels(status).set(found.get(status, {}).get("oldest_seconds", 0))

@@ -45,9 +45,9 @@ class UnsentHolds:
             for payment, row in waiting:
                 payments.record(payment.payment_id, hold(payment, row["requested_by"], utc_now()))
             await payments.save()
-            for provider in sorted(await holders(connection)):
-                if (await read_gate(connection, provider)).held_by:
-                    await execute(connection, SQL["mark_paused"], provider=provider, now=utc_now())
+            for connector in sorted(await holders(connection)):
+                if (await read_gate(connection, connector)).held_by:
+                    await execute(connection, SQL["mark_paused"], connector=connector, now=utc_now())
             if read_to:
                 await execute(connection, SQL["mark_read"], read_to=read_to, now=utc_now())
             for row in await fetch_all(connection, _TO_HOLD + SQL["end_holds"], expiry=expiry):

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from payonce.client.http import Client
-from payonce.mpesa.capabilities import CURRENCY, NAIROBI, NAME
+from payonce.directory.audit import audit
+from payonce.mpesa.constants import CURRENCY, NAIROBI
 from payonce.reconciliation.fees import Fee
 from payonce.reconciliation.matching import By, Candidate, Match
 from payonce.reconciliation.report import Applied, Difference
 from payonce.reconciliation.stated import Findings
 from payonce.reconciliation.workspace import Workspace
-from payonce.recovery.case_service import CaseService, audit
+from payonce.recovery.case_service import CaseService
 from payonce.recovery.case_store import read_cases
 from payonce.runtime.chunks import in_chunks
 from payonce.runtime.database import Database, uuid_array
@@ -65,7 +66,7 @@ def _evidence(match: Match) -> Evidence | None:
         evidence_id=line.evidence_id,
         payment_id=payment.payment_id,
         at=utc_now(),
-        provider=NAME,
+        connector="mpesa",
         source=Source.STATEMENT,
         outcome=Outcome.SUCCEEDED,
         receipt=line.receipt,
@@ -90,7 +91,7 @@ async def _propose(database: Database, work: Workspace, findings: Findings, oper
     ids = uuid_array({payment.payment_id for payment, *_ in wanted})
     cases = {case.payment_id: case for case in read_cases(await work.fetch("open_cases", ids=ids))}
     # A second operator is always required, so that even a team of one must look.
-    case_service, made = CaseService(database, (), require_second_operator=True), 0
+    case_service, made = CaseService(database, require_second_operator=True), 0
     for payment, verdict, why, receipt in wanted:
         case = cases.pop(payment.payment_id, None)
         if not case or case.disputed or case.payment_version != payment.version or _proposed(case, verdict):
@@ -146,7 +147,7 @@ def _order(fee: Fee) -> dict[str, str]:
         "merchantId": fee.payment.merchant_id,
         "walletId": fee.payment.wallet_id,
         "currency": CURRENCY,
-        "provider": NAME,
+        "provider": "mpesa",
         "receipt": fee.receipt,
         "amount": str(from_minor(fee.amount_minor, CURRENCY)),
         "paymentId": fee.payment.payment_id,

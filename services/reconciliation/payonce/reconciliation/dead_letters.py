@@ -7,7 +7,7 @@ from datetime import datetime
 
 from pydantic import ValidationError
 
-from payonce.recovery.case_service import audit
+from payonce.directory.audit import audit
 from payonce.runtime.admin import Admin, ask
 from payonce.runtime.database import Database
 from payonce.runtime.errors import Fatal

@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 
 from payonce.providers.gate_store import lock_gate, save_gate
-from payonce.providers.interface import Provider, RecordKeeper
+from payonce.providers.interface import RecordKeeper, Session
 from payonce.reconciliation.report import Coverage, Difference
 from payonce.reconciliation.workspace import CLOCK_SKEW, Workspace
 from payonce.runtime.database import Database
@@ -18,11 +18,9 @@ _ROWS_AT_ONCE = 1000
 _BEGINNING = datetime(2000, 1, 1, tzinfo=UTC)
 
 
-async def load_list(
-    database: Database, work: Workspace, provider: Provider, keeper: RecordKeeper
-) -> Coverage:
+async def load_list(database: Database, work: Workspace, provider: Session, keeper: RecordKeeper) -> Coverage:
     """A list that cannot be read to its end is a difference, so that the run cannot pass for clean."""
-    name, currency = provider.capabilities.provider, provider.capabilities.currency
+    name, currency = provider.connector.name, next(iter(provider.connector.limits))
     [earliest] = await work.fetch("earliest_sendable", provider=name)
     since = min(work.since, earliest["min"] or work.since) - CLOCK_SKEW if work.since else _BEGINNING
     turns = _Turns(database, provider)
@@ -49,10 +47,10 @@ async def load_list(
 class _Turns:
     """Each page is a query under the rate limit that all copies share."""
 
-    def __init__(self, database: Database, provider: Provider) -> None:
+    def __init__(self, database: Database, provider: Session) -> None:
         self._database = database
-        self._name = provider.capabilities.provider
-        self._rate = provider.requests_per_second
+        self._name = provider.connector.name
+        self._rate = provider.connector.settings.requests_per_second
         self._answered = False
 
     async def wait(self) -> None:

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from datetime import datetime, time, timedelta
 
-from payonce.mpesa.capabilities import NAIROBI
-from payonce.providers.interface import Provider, RecordKeeper
-from payonce.providers.registry import open_providers
+from payonce.mpesa.constants import NAIROBI
+from payonce.providers.interface import RecordKeeper, Session
+from payonce.providers.registry import open_sessions
 from payonce.reconciliation.applying import Applying, apply_findings
 from payonce.reconciliation.chain import check_chain
 from payonce.reconciliation.listing import load_list
@@ -26,7 +26,7 @@ from payonce.reconciliation.workspace import SQL, Progress, Workspace, open_work
 from payonce.runtime.admin import Admin
 from payonce.runtime.database import Connection, Database, fetch_one
 from payonce.runtime.errors import Fatal
-from payonce.runtime.settings import Settings, load
+from payonce.runtime.settings import Settings
 from payonce.runtime.topic_checks import check_cluster
 from payonce.schemas.base import utc_now
 
@@ -63,12 +63,12 @@ async def reconcile(
     if statements:
         # A statement's days are Nairobi's. A range cut at another midnight would miss some hours of each.
         since, until = since and _start_of_day(since), until and _start_of_day(until + _ALMOST_A_DAY)
-    started_at, mpesa = utc_now(), load(StatementSettings)
+    started_at, mpesa = utc_now(), StatementSettings.of("mpesa")
     stated = [(statement, kinds_of(statement, mpesa)) for statement in statements]
     async with (
         Database(settings.database_url.get_secret_value(), "recovery", size=2) as database,
         database.session() as connection,
-        open_providers(settings, database) as providers,
+        open_sessions(settings, database) as providers,
     ):
         await check_cluster(connection, "recovery", Admin(settings.kafka))
         work = await open_workspace(connection, since, until, progress)
@@ -138,7 +138,7 @@ async def _check_ourselves(database: Database, work: Workspace, replay: Replay, 
 
 
 async def _load_lists(
-    database: Database, work: Workspace, providers: Mapping[str, Provider]
+    database: Database, work: Workspace, providers: Mapping[str, Session]
 ) -> dict[str, Coverage]:
     coverage = {}
     for name, provider in providers.items():

@@ -1,15 +1,12 @@
 """Our M-Pesa shortcodes, and which payments the statement of each one holds."""
 
-from payonce.providers.settings import MpesaSettings, Shortcode
+from payonce.mpesa.settings import MpesaSettings
 from payonce.reconciliation.statement import Statement
 from payonce.runtime.errors import Fatal
 from payonce.schemas.requests import Kind
 
 
 class StatementSettings(MpesaSettings):
-    # A Till's statement is titled with its store number. Set this if SHORTCODE is the head office's number.
-    store_number: Shortcode | None = None
-
     @property
     def own_shortcodes(self) -> set[str]:
         numbers = (self.shortcode, self.till_number, self.store_number, self.payout_shortcode)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from payonce.mpesa.capabilities import CURRENCY, NAIROBI, NAME
+from payonce.mpesa.constants import CURRENCY, NAIROBI
 from payonce.reconciliation.fees import Fee, fees_of
 from payonce.reconciliation.matching import (
     AFTER,
@@ -71,7 +71,7 @@ async def compare_statements(work: Workspace, statements: Sequence[tuple[Stateme
             start, end = period[0] + _EDGE, period[1] - _EDGE
             await work.run(
                 "check_stated",
-                provider=NAME,
+                provider="mpesa",
                 kinds=held,
                 start=start,
                 end=end,
@@ -101,39 +101,39 @@ async def compare_statements(work: Workspace, statements: Sequence[tuple[Stateme
         fees=fees,
         own_moves=[_own_move(row) for row in own_moves if _in_range(work, row)],
         coverage=Coverage(
-            provider=NAME, compared=True, lines=len(lines) + len(unknown), note=" ".join(notes)
+            provider="mpesa", compared=True, lines=len(lines) + len(unknown), note=" ".join(notes)
         ),
     )
 
 
 async def _candidates(work: Workspace, lines: Sequence[Line]) -> list[Candidate]:
     receipts = json.dumps([line.receipt for line in lines])
-    holders = await work.fetch("holders_of_receipts", provider=NAME, receipts=receipts)
+    holders = await work.fetch("holders_of_receipts", provider="mpesa", receipts=receipts)
     ids, known = {row["payment_id"] for row in holders}, {row["receipt"] for row in holders if row["proven"]}
     others = [line for line in lines if line.receipt not in known]
     # A code cannot be turned back into its id, so each payment's is worked out.
     if references := {line.reference for line in others if line.reference}:
         async for row in work.connection.cursor().stream(
-            SQL["ids_of_provider"], {"provider": NAME}, size=1000
+            SQL["ids_of_provider"], {"provider": "mpesa"}, size=1000
         ):
             if short_code(row["payment_id"]) in references:
                 ids.add(row["payment_id"])
     looks = json.dumps(list({line.look for line in others if not (line.paid_in and line.reference)}))
-    rows = await work.fetch("candidates", provider=NAME, ids=uuid_array(ids), looks=looks)
+    rows = await work.fetch("candidates", provider="mpesa", ids=uuid_array(ids), looks=looks)
     return [Candidate(**row) for row in rows]
 
 
 def _movement(one: Match) -> tuple[object, ...]:
     line, payment_id = one.line, one.payment.payment_id if one.payment else None
     doubt = _GUESSED if one.by in (By.LIKENESS, By.REPEAT) else None
-    return NAME, payment_id, line.receipt, line.amount_minor, CURRENCY, line.at, doubt
+    return "mpesa", payment_id, line.receipt, line.amount_minor, CURRENCY, line.at, doubt
 
 
 def _unknown_movement(row: OtherRow) -> tuple[object, ...]:
     """It names no payment, so it is always reported as money that no payment accounts for."""
     direction = "paid in" if row.paid_in else "withdrawn"
     remark = f'It was {direction}, in a kind of row that Payonce does not know: "{row.details}".'
-    return NAME, None, row.receipt, row.amount_minor, CURRENCY, row.at, remark
+    return "mpesa", None, row.receipt, row.amount_minor, CURRENCY, row.at, remark
 
 
 def _own_move(row: OtherRow) -> OwnMove:

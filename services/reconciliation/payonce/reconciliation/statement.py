@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from payonce.files.amounts import Amounts
 from payonce.files.tables import Cell, Row, TableError, heading_key, parse_table
-from payonce.mpesa.capabilities import CURRENCY, NAIROBI
+from payonce.mpesa.constants import CURRENCY, NAIROBI
 from payonce.reconciliation.row_kinds import PHONE, RowKind, RowText, classify
 from payonce.reconciliation.statement_times import read_time
 from payonce.schemas.masking import mask_numbers

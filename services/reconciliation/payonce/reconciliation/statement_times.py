@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date, datetime, time
 
 from payonce.files.tables import Cell, TableError
-from payonce.mpesa.capabilities import NAIROBI
+from payonce.mpesa.constants import NAIROBI
 
 _DAY_FIRST = re.compile(r"([0-9]{1,2})[-/. ]([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]([0-9]{4}),?[ T](.+)")
 _YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})[ T](.+)")

@@ -11,10 +11,10 @@ from payonce.recovery.case_service import (
     Acted,
     CaseFilter,
     CaseService,
-    ProviderState,
     Selection,
     Tally,
 )
+from payonce.recovery.connector_service import ConnectorService, ProviderState
 from payonce.runtime.http.auth import Operator
 from payonce.runtime.http.bodies import Body, api_router, reply
 from payonce.runtime.http.idempotency import OperatorWrite, Write
@@ -171,22 +171,20 @@ def _act_on_many(case_service: CaseService, operator: str, body: BulkAction) -> 
     return (case_service.approve if body.action == "approve" else case_service.recheck)(operator, body.cases)
 
 
-def provider_router(case_service: CaseService) -> APIRouter:
+def provider_router(service: ConnectorService) -> APIRouter:
     router = api_router("Providers")
 
     @router.get("/Providers")
     async def list_providers(_: Operator) -> Page[ProviderState]:
-        return Page(items=await case_service.provider_states(), next_cursor=None)
+        return Page(items=await service.states(), next_cursor=None)
 
     @router.post("/Providers/{name}/{action}", response_model=ProviderState)
     async def pause_or_resume(
         write: OperatorWrite, name: str, action: Literal["pause", "resume"]
     ) -> Response:
         """A pause stops submits until someone resumes. Queries go on."""
-        if name not in case_service.providers:
-            raise Problem(
-                404, "provider_not_found", f"The providers are {', '.join(case_service.providers)}."
-            )
-        return await write.once(lambda: case_service.set_paused(write.caller, name, action == "pause"))
+        if name not in service.connectors:
+            raise Problem(404, "provider_not_found", f"The connectors are {', '.join(service.connectors)}.")
+        return await write.once(lambda: service.set_paused(write.caller, name, action == "pause"))
 
     return router

@@ -1,20 +1,19 @@
-"""What operators do with cases and providers. The API and the console are two faces of it."""
+"""What operators can do with cases. The API and the console both use it."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from payonce.providers.gate import Gate
-from payonce.providers.gate_store import lock_gate, read_gate, save_gate
+from payonce.directory.audit import audit
 from payonce.recovery.case_store import SQL, read_cases, save, with_histories
 from payonce.recovery.checker import prompt
 from payonce.recovery.rules import cases as rules
 from payonce.recovery.rules.cases import Refusal
-from payonce.runtime.database import Connection, Database, execute, fetch_all, fetch_value, uuid_array
+from payonce.runtime.database import Database, fetch_all, fetch_value, uuid_array
 from payonce.runtime.http.paging import BY_AGE, Moment, Page, PageRequest
 from payonce.runtime.outbox import changing, reading
 from payonce.schemas.base import Label, Model, utc_now
@@ -28,12 +27,6 @@ MOST_AT_ONCE = 5000
 
 # Case ids, each with the version that the operator saw, or None for whichever is current.
 Selection = Mapping[str, int | None]
-
-_PASSWORD_ADVICE = (
-    "The initiator's password is wrong, expired or locked, so payouts, refunds and their status queries "
-    "wait. Collections go on. Set the right initiator name and security credential, and restart the "
-    "processor and recovery. If the settings are right, have the initiator unlocked, and then resume."
-)
 
 _MATCHING = f"with matching as not materialized ({SQL['matching']})\n"
 
@@ -64,19 +57,6 @@ class Tally(Model):
     oldest_opened_at: datetime
 
 
-class ProviderState(Model):
-    provider: str
-    condition: str
-    held_by: str | None
-    paused_until: datetime | None
-    pause_reason: str | None
-    outgoing_only: bool  # the pause holds back payouts and refunds, and nothing else
-    collections_only: bool  # the pause holds back collections, and nothing else
-    queries_failing: bool
-    password_refused: bool  # calls that carry it are stopped, even if the condition is `held`
-    advice: str | None  # what a person must do, if calls will not start again by themselves
-
-
 @dataclass(frozen=True)
 class Alike:
     """Cases to which any action would do the same."""
@@ -97,9 +77,7 @@ class Acted:
 @dataclass(frozen=True)
 class CaseService:
     database: Database
-    providers: Sequence[str]
     require_second_operator: bool
-    password_digests: Mapping[str, str | None] = field(default_factory=dict)  # this copy's, by provider
 
     async def find(self, wanted: CaseFilter, paging: PageRequest) -> Page[Case]:
         """Oldest first."""
@@ -214,29 +192,6 @@ class CaseService:
                 await audit(change.connection, operator, action, subjects, detail)
         return Acted(done, refused)
 
-    async def provider_states(self) -> list[ProviderState]:
-        async with self.database.connection() as connection:
-            return [self._state(name, await read_gate(connection, name)) for name in self.providers]
-
-    async def set_paused(self, operator: str, provider: str, paused: bool) -> ProviderState:
-        async with self.database.transaction() as connection:
-            gate = await lock_gate(connection, provider)
-            gate = gate.hold(operator) if paused else gate.resume(utc_now())
-            await save_gate(connection, provider, gate)
-            await audit(connection, operator, "provider.paused" if paused else "provider.resumed", [provider])
-        return self._state(provider, gate)
-
-    def _state(self, provider: str, gate: Gate) -> ProviderState:
-        return provider_state(provider, gate, self.password_digests.get(provider), utc_now())
-
-
-async def audit(
-    connection: Connection, operator: str, action: str, subjects: list[str], detail: str | None = None
-) -> None:
-    await execute(
-        connection, SQL["audit"], operator=operator, action=action, subjects=subjects, detail=detail
-    )
-
 
 def _as_seen(case: Case | None, version: int | None) -> Case:
     if case is None:
@@ -244,22 +199,3 @@ def _as_seen(case: Case | None, version: int | None) -> Case:
     if version not in (None, case.version):
         raise Refusal("case_changed", "This case has changed since you saw it. Look again.")
     return case
-
-
-def provider_state(provider: str, gate: Gate, password_digest: str | None, now: datetime) -> ProviderState:
-    paused = now < gate.pauses_end
-    refused = gate.password.stops_calls(password_digest, now)
-    outgoing, collections = refused or gate.holds_back("outgoing", now), gate.holds_back("collections", now)
-    reason = "testing_password" if gate.pauses_end == gate.password.next_test_at else gate.pause_reason
-    return ProviderState(
-        provider=provider,
-        condition=gate.condition(now, password_digest),
-        held_by=gate.held_by,
-        paused_until=gate.pauses_end if paused else None,
-        pause_reason=reason if paused else None,
-        outgoing_only=outgoing and not collections,
-        collections_only=collections and not outgoing,
-        queries_failing=gate.queries.failing(now),
-        password_refused=refused,
-        advice=_PASSWORD_ADVICE if refused else None,
-    )

@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from pydantic_core import to_json
 
+from payonce.providers.connector_store import UNRECORDED_ACCOUNT, register, without_source
 from payonce.providers.gate_store import observe_queries, read_gate
-from payonce.providers.interface import Provider
+from payonce.providers.interface import Session
 from payonce.providers.queries import UNANSWERED, ask_about
-from payonce.providers.turns import begin_turn, end_turn
+from payonce.providers.turns import begin_turn, end_turn, note_password
 from payonce.recovery.rules.checks import Check, Plan, give_up, longest_wait, plan
 from payonce.runtime.database import (
     Connection,
@@ -75,12 +76,13 @@ class _Job:
 class Checker:
     """One loop starts queries and another records their answers, so a slow query holds up no other."""
 
-    def __init__(self, settings: Settings, database: Database, provider: Provider) -> None:
+    def __init__(self, settings: Settings, database: Database, session: Session) -> None:
         self._settings = settings
         self._schedule = settings.recovery_schedule_seconds
         self._database = database
-        self._provider = provider
-        self._name = provider.capabilities.provider
+        self._session = session
+        self._name = session.connector.name
+        self._accounts: set[str] = set()
         self._queries: dict[asyncio.Task[Evidence], _Job] = {}  # in flight, or not yet recorded
         self._answered = asyncio.Event()
         self._recorded = asyncio.Event()
@@ -99,6 +101,7 @@ class Checker:
         process.keep_running(f"{self._name} checks", self._start_queries)
         process.keep_running(f"{self._name} answers", self._record_answers)
         process.keep_running(f"{self._name} rechecks", self._recheck_after_outage, pause=2)
+        process.keep_running(f"{self._name} password", self._note_password, pause=3)
         process.keep_running(f"{self._name} check times", self._heal_times, pause=5)
 
     async def _start_queries(self) -> None:
@@ -108,13 +111,15 @@ class Checker:
             await self._recorded.wait()
             return
         async with self._database.connection() as connection:
-            due = await fetch_value(connection, SQL["anything_due"], provider=self._name, now=utc_now())
+            if not self._accounts:
+                self._accounts = set(map(without_source, await register(connection, self._session.connector)))
+            due = await fetch_value(connection, SQL["anything_due"], connector=self._name, now=utc_now())
         jobs = await self._take_jobs(room) if due else None
         if jobs is None:
             await asyncio.sleep(_IDLE_SECONDS)
         for job in jobs or ():
             if job.payment:
-                query = asyncio.create_task(ask_about(self._provider, job.payment))
+                query = asyncio.create_task(ask_about(self._session, job.payment))
                 query.add_done_callback(lambda _: self._answered.set())
                 self._queries[query] = job
 
@@ -140,31 +145,37 @@ class Checker:
             # An outage may have ended while this copy was down, so it looks back an hour.
             if recovered_at == self._rechecked_for or recovered_at < utc_now() - timedelta(hours=1):
                 return
-            rows = await fetch_all(connection, SQL["escalated_payments"], provider=self._name)
+            rows = await fetch_all(connection, SQL["escalated_payments"], connector=self._name)
             await prompt(connection, [row["payment_id"] for row in rows])
         self._rechecked_for = recovered_at
         # Those queries may meet a throttle, whose end would start them all again.
         await asyncio.sleep(min(300, max(self._schedule)))
+
+    async def _note_password(self) -> None:
+        """The console has no credentials, so only the gate can tell it that a refused one is still set."""
+        async with self._database.transaction() as connection:
+            if self._session.password_digest in (await read_gate(connection, self._name)).password.refused:
+                await note_password(connection, self._session)
 
     async def _heal_times(self) -> None:
         now = utc_now()
         furthest = now + longest_wait(self._schedule, self._settings.lease_seconds)
         soon = now + timedelta(seconds=self._schedule[0])
         async with self._database.connection() as connection:
-            await execute(connection, SQL["heal"], provider=self._name, furthest=furthest, soon=soon)
+            await execute(connection, SQL["heal"], connector=self._name, furthest=furthest, soon=soon)
 
     async def _take_jobs(self, room: int) -> list[_Job] | None:
         """Finishes the checks that need no query, and returns the rest, leased. None: there is no work."""
         async with changing(self._database) as change:
             connection = change.connection
-            turn = await begin_turn(connection, self._provider, queries=True)
+            turn = await begin_turn(connection, self._session, queries=True)
             now, limit = turn.now, min(room, turn.limit)
             # While the password holds payouts' queries back, look past them for the collections'.
             held_back = turn.share(Kind.PAYOUT) < limit
             rows = await fetch_all(
                 connection,
                 SQL["lock_due"],
-                provider=self._name,
+                connector=self._name,
                 now=now,
                 limit=MOST_IN_FLIGHT if held_back else limit,
                 probing=turn.gate.queries.tripped,
@@ -180,20 +191,21 @@ class Checker:
                 elif len(asking) == limit:
                     break
                 else:
-                    (asking if turn.take(job.payment.kind) else barred).append(job)
+                    own = without_source(job.payment.provider_account or UNRECORDED_ACCOUNT) in self._accounts
+                    (asking if own and turn.take(job.payment.kind) else barred).append(job)
             until = now + timedelta(seconds=self._settings.lease_seconds)
             await execute(
                 connection, SQL["lease"], ids=uuid_array(job.payment_id for job in asking), until=until
             )
             await self._finish(change, finished, barred, now, retry_seconds=self._schedule[0])
-            await end_turn(connection, self._provider, turn)
+            await end_turn(connection, self._session, turn)
         return asking
 
     def _job(self, row: dict[str, Any], now: datetime) -> _Job:
         check = Check(row["attempt"], row["done"], row["due_at"], row["prompted_at"])
         payment = Payment.model_validate_json(row["snapshot"]) if row["snapshot"] else None
         planned = (
-            plan(check, payment, self._provider.can_ask(payment), self._schedule, now) if payment else Plan()
+            plan(check, payment, self._session.can_ask(payment), self._schedule, now) if payment else Plan()
         )
         return _Job(row["payment_id"], row["version"], check, payment, planned)
 

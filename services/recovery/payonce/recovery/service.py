@@ -5,13 +5,12 @@ from functools import partial
 from prometheus_client import Gauge
 from pydantic import TypeAdapter
 
-from payonce.console.site import add_console
-from payonce.providers.registry import open_providers
-from payonce.reconciliation import last_run
+from payonce.providers.registry import open_sessions
 from payonce.recovery.api import case_router, provider_router
 from payonce.recovery.case_service import CaseFilter, CaseService
 from payonce.recovery.case_store import apply, case_snapshot_reader, follow_payments
 from payonce.recovery.checker import Checker, take_needs
+from payonce.recovery.connector_service import ConnectorService
 from payonce.runtime.consumer import start_consumer
 from payonce.runtime.database import Database
 from payonce.runtime.http.server import serve_http
@@ -33,37 +32,28 @@ _STOPPED = Gauge(
 _QUERIES_FAILING = Gauge(
     "payonce_provider_queries_failing", "1 while status queries only probe", ["provider"]
 )
-_DIFFERENCES = Gauge("payonce_reconciliation_differences", "Differences that the last reconciliation found")
-_RECONCILED = Gauge("payonce_reconciliation_timestamp_seconds", "When it finished; 0 before the first")
 
 
 async def serve(process: Process) -> None:
     settings = process.settings
     database = await process.enter(Database(settings.database_url.get_secret_value(), "recovery", size=12))
-    providers = await process.enter(open_providers(settings, database))
-    digests = {name: provider.password_digest for name, provider in providers.items()}
-    case_service = CaseService(database, list(providers), settings.require_second_operator, digests)
+    sessions = await process.enter(open_sessions(settings, database))
+    cases = CaseService(database, settings.require_second_operator)
+    connectors = ConnectorService(database, {name: session.connector for name, session in sessions.items()})
 
     start_publisher(process, database, Changelog(Topic.ESCALATED, TypeAdapter(Case), apply))
     read_need = changelog_reader(settings.kafka, Topic.NEEDS_RECOVERY, TypeAdapter(RecoveryNeeded))
     start_consumer(process, database, Topic.NEEDS_RECOVERY, read_need, take_needs)
     read_payment = case_snapshot_reader(settings.kafka)
     start_consumer(process, database, Topic.PAYMENT_STATUS, read_payment, follow_payments)
-    for provider in providers.values():
-        (await process.enter(Checker(settings, database, provider))).start(process)
-    process.keep_running("gauges", partial(_measure, case_service), pause=15)
-    app = serve_http(
-        process, database, [case_router(case_service), provider_router(case_service)], ["operator"]
-    )
-    add_console(app, process, case_service)
+    for session in sessions.values():
+        (await process.enter(Checker(settings, database, session))).start(process)
+    process.keep_running("gauges", partial(_measure, cases, connectors), pause=15)
+    serve_http(process, database, [case_router(cases), provider_router(connectors)], ["operator"])
 
 
-async def _measure(case_service: CaseService) -> None:
-    async with case_service.database.connection() as connection:
-        if run := await last_run(connection):
-            _DIFFERENCES.set(run.differences)
-            _RECONCILED.set(run.finished_at.timestamp())
-    for state in await case_service.provider_states():
+async def _measure(case_service: CaseService, connectors: ConnectorService) -> None:
+    for state in await connectors.states():
         _STOPPED.labels(state.provider).set(state.condition != "ok")
         _QUERIES_FAILING.labels(state.provider).set(state.queries_failing)
     tallies, now = await case_service.tally(CaseFilter(status="open")), utc_now()

@@ -3,16 +3,15 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
 from payonce.cli.send.plan import Payment, Payout, Step, batch_id_of, fingerprint, plan
 from payonce.client.http import Client, Refused, path
-from payonce.providers.registry import all_capabilities
+from payonce.providers.registry import all_connectors
 from payonce.runtime.chunks import in_chunks
 from payonce.schemas.money import from_minor
-from payonce.schemas.requests import Kind
 
 # Nothing more happens to these without a person or a new day, so nobody waits for them.
 AT_REST = ("succeeded", "failed", "cancelled", "scheduled", "escalated")
@@ -42,8 +41,9 @@ class Batch:
         self.settlement_date = settlement_date
         limits = merchant["payoutLimitsMinor"]
         self.offers = {
-            currency: replace(offer, limits_minor={Kind.PAYOUT: tuple(limits[currency])})
-            for currency, offer in all_capabilities().items()
+            currency: connector
+            for connector in all_connectors().values()
+            for currency in connector.limits
             if currency in limits
         }
         self._ingest = ingest

@@ -14,11 +14,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from payonce.cli.send.plan import Payout, folded
+from payonce.files import tables
 from payonce.files.amounts import Amounts
 from payonce.files.tables import Row, Table, TableError
-from payonce.providers.check import check
-from payonce.providers.interface import Capabilities, InvalidPayment
-from payonce.files import tables
+from payonce.providers.interface import AnyConnector, InvalidPayment
+from payonce.providers.routing import check
 from payonce.schemas.money import to_minor
 from payonce.schemas.requests import Counterparty, Kind, PaymentRequested
 
@@ -68,7 +68,7 @@ class Fault:
 class Terms:
     """What the rows are checked against."""
 
-    offers: Mapping[str, Capabilities]
+    offers: Mapping[str, AnyConnector]
     wallet_id: str
     settlement_date: date | None
     today: date
@@ -147,7 +147,7 @@ def _payout(row: Row, amounts: Amounts, terms: Terms) -> Payout:
         description=_text(row, "description"),
         reference=_text(row, "reference") or None,
     )
-    party = check(request, terms.offers).counterparty
+    party = check(request, terms.offers[currency]).counterparty
     return Payout(
         currency=currency,
         account=party.account,

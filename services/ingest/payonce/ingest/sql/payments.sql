@@ -64,3 +64,7 @@ group by currency, status
 select payment_id::text, batch_id::text, fields, at, count(*) over () as in_all from processor.conflict_view
 where batch_id = %(batch_id)s and merchant_id = %(merchant_id)s
 order by at, payment_id limit %(limit)s
+
+-- name: admitted
+select payment_id::text from processor.payment_view
+where payment_id = any(%(ids)s::uuid[]) and merchant_id = %(merchant_id)s

@@ -109,7 +109,7 @@ def _told(result: ProviderResult) -> dict[str, Any]:
 
 def _mismatch(payment: Payment, evidence: Evidence, receipt_taken: bool) -> str | None:
     """Why this evidence cannot be about this payment as we know it."""
-    if evidence.provider != payment.provider:
+    if evidence.connector != payment.connector:
         return "provider_mismatch"
     # Without an idempotency key, each attempt has a reference of its own.
     comparable = payment.resend_until or evidence.attempt in (None, payment.attempt)

@@ -131,7 +131,7 @@ def recovery_needed(before: Payment, after: Payment, policy: Policy) -> Recovery
 def ask_recovery(payment: Payment, reason: str, ask_at: datetime) -> RecoveryNeeded:
     return RecoveryNeeded(
         payment_id=payment.payment_id,
-        provider=payment.provider,
+        connector=payment.connector,
         version=payment.version,
         attempt=payment.attempt,
         reason=reason,

@@ -22,12 +22,12 @@ where payment_id = parts[1]::uuid
 -- Both parameters have a line for each payment, and tabs part its steps. Compact JSON holds neither raw.
 insert into payments as stored (
     payment_id, merchant_id, wallet_id, batch_id, kind, currency, amount_minor, account, reference, refund_of,
-    provider, created_at, version, status, reason, provider_reference, receipt, proven,
+    provider, provider_account, receipt_scope, created_at, version, status, reason, provider_reference, receipt, proven,
     claim_at, wake_at, snapshot, history
 )
 select "paymentId", "merchantId", "walletId", "batchId", kind, currency, "amountMinor",
-       counterparty ->> 'account', reference, "refundOf", provider, "createdAt", version, status, reason,
-       "providerReference", receipt, proven,
+       counterparty ->> 'account', reference, "refundOf", provider, coalesce("providerAccount", 'unrecorded'),
+       "receiptScope", "createdAt", version, status, reason, "providerReference", receipt, proven,
        case when status = 'ready' then "dueAt" end,
        case when status = 'ready' then "expiresAt" else "dueAt" end,
        snapshot, string_to_array(steps, E'\t')::json[]
@@ -35,6 +35,7 @@ from (select string_to_table(%(snapshots)s, E'\n')::json, string_to_table(%(step
      json_to_record(snapshot) as payment (
          "paymentId" uuid, "merchantId" text, "walletId" text, "batchId" uuid, kind text, currency text,
          "amountMinor" bigint, counterparty json, reference text, "refundOf" uuid, provider text,
+         "providerAccount" text, "receiptScope" text,
          "createdAt" timestamptz, version int, status text, reason text, "providerReference" text, receipt text,
          proven boolean, "dueAt" timestamptz, "expiresAt" timestamptz
      )
@@ -51,7 +52,8 @@ select case when %(alone)s then pg_advisory_xact_lock(hashtext('receipts'), 0)
             else pg_advisory_xact_lock_shared(hashtext('receipts'), 0) end
 
 -- name: receipts_held
-select provider, receipt, payment_id::text from payments
+select coalesce(receipt_scope, provider) as scope, kind = 'collection' as incoming, receipt, payment_id::text
+from payments
 where receipt = any(array(select jsonb_array_elements_text(%(receipts)s::jsonb)))
 
 -- name: quiet_by_reference
@@ -59,26 +61,6 @@ where receipt = any(array(select jsonb_array_elements_text(%(receipts)s::jsonb))
 select snapshot::text from payments
 where (status in ('pending', 'unknown', 'escalated') or reason = 'decided_by_operator')
   and provider_reference = any(%(references)s)
-
--- name: anything_to_claim
-select (select true from payments where provider = %(provider)s and claim_at <= %(now)s
-        order by (kind <> 'collection'), claim_at limit 1)
-
--- name: claim_conditions
-select exists (select from providers.unsent_holds where provider = %(provider)s) as held,
-       not exists (select from checked_starts
-                   where provider in (%(provider)s, '') and database_start = database_start()) as restarted
-
--- name: lock_to_claim
--- Collections first: a customer is waiting. A cancelled batch's sweep may not have come this far.
-select snapshot::text,
-       (select true from cancels
-        where (target_id, target, cancels.merchant_id) = (batch_id, 'batch', payments.merchant_id)) as cancelled
-from payments
-where provider = %(provider)s and claim_at <= %(now)s
-  and (kind <> 'collection') between (not %(collections)s) and %(outgoing)s
-order by (kind <> 'collection'), claim_at limit %(limit)s
-for update skip locked
 
 -- name: overdue
 select exists (select from payments where wake_at <= %(now)s) as timers,
@@ -95,3 +77,7 @@ for update skip locked
 -- name: unresolved
 select status, count(*), extract(epoch from now() - min(created_at))::float as oldest_seconds
 from payments where status not in ('succeeded', 'failed', 'cancelled') group by status
+
+-- name: unresolved_by_account
+select provider as connector, provider_account as account, count(*)
+from payments where status not in ('succeeded', 'failed', 'cancelled') group by 1, 2

@@ -30,14 +30,15 @@ returning provider
 select provider, requested_by from providers.unsent_holds
 
 -- name: mark_paused
-update providers.unsent_holds set paused_at = %(now)s, covers_until = null where provider = %(provider)s
+update providers.unsent_holds set paused_at = %(now)s, covers_until = null where provider = %(connector)s
 
 -- name: mark_read
 update providers.unsent_holds set covers_until = %(now)s where covers_until is null and paused_at < %(read_to)s
 
 -- name: first_to_send
 select snapshot::text, database_start() from payments
-where provider = %(provider)s and claim_at is not null and kind <> 'collection'
+where provider = %(connector)s and claim_at is not null and kind <> 'collection'
+  and provider_account = any(%(accounts)s)
 order by kind <> 'payout', claim_at limit %(limit)s
 
 -- name: unanswered
@@ -49,5 +50,5 @@ where payment_id = any(%(ids)s::uuid[]) and status = 'ready' and not exists (
 )
 
 -- name: mark_checked
-insert into checked_starts (provider, database_start) values (%(provider)s, %(database_start)s)
+insert into checked_starts (provider, database_start) values (%(connector)s, %(database_start)s)
 on conflict (provider) do update set database_start = excluded.database_start

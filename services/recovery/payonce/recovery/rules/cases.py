@@ -152,7 +152,7 @@ def _open(payment: Payment, now: datetime) -> Case:
         merchant_id=payment.merchant_id,
         wallet_id=payment.wallet_id,
         kind=payment.kind,
-        provider=payment.provider,
+        connector=payment.connector,
         amount_minor=payment.amount_minor,
         currency=payment.currency,
         counterparty=payment.counterparty.model_copy(

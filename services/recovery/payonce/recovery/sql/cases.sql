@@ -73,7 +73,3 @@ order by count(*) desc, reason
 
 -- name: is_operator
 select true from live_keys where holder = %(name)s limit 1
-
--- name: audit
-insert into audit (operator, action, subject, detail)
-select %(operator)s, %(action)s, unnest(%(subjects)s::text[]), %(detail)s

@@ -16,10 +16,10 @@ where payment_id = any(%(ids)s::uuid[]) order by payment_id
 on conflict (payment_id) do update set prompted_at = excluded.prompted_at
 
 -- name: escalated_payments
-select payment_id::text from cases where status = 'open' and payment_status = 'escalated' and provider = %(provider)s
+select payment_id::text from cases where status = 'open' and payment_status = 'escalated' and provider = %(connector)s
 
 -- name: anything_due
-select true from checks where provider = %(provider)s and next_at <= %(now)s limit 1
+select true from checks where provider = %(connector)s and next_at <= %(now)s limit 1
 
 -- name: lock_due
 -- The schedule first, then the newest prompt: a recheck of an outage's cases must not hold up live payments.
@@ -27,7 +27,7 @@ select true from checks where provider = %(provider)s and next_at <= %(now)s lim
 select payment_id::text, version, attempt, done, due_at, prompted_at,
        (select snapshot::text from processor.payment_view as payment
         where payment.payment_id = checks.payment_id) as snapshot
-from checks where provider = %(provider)s and next_at <= %(now)s
+from checks where provider = %(connector)s and next_at <= %(now)s
 order by case when %(probing)s then leased_until end,
          case when due_at <= %(now)s then greatest(due_at, leased_until) end, leased_until, prompted_at desc
 limit %(limit)s
@@ -38,7 +38,7 @@ for update skip locked
 update checks set
     leased_until = case when leased_until > %(furthest)s then '-infinity' else leased_until end,
     due_at = case when due_at > %(furthest)s then %(soon)s else due_at end
-where payment_id in (select payment_id from checks where provider = %(provider)s and next_at > %(furthest)s
+where payment_id in (select payment_id from checks where provider = %(connector)s and next_at > %(furthest)s
                      for update skip locked)
 
 -- name: lease

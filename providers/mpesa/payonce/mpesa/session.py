@@ -1,22 +1,22 @@
 """Calls Daraja under the shared token, and asks it about payments."""
 
 import hashlib
-import re
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Self
 
 from pydantic_core import to_json
 
 from payonce.mpesa import replies
-from payonce.mpesa.callbacks import CALLBACK_NAME, MpesaCallbacks, Purpose
-from payonce.mpesa.capabilities import NAIROBI, capabilities
+from payonce.mpesa.callbacks import MpesaCallbacks, Purpose
+from payonce.mpesa.constants import NAIROBI
+from payonce.mpesa.settings import MpesaSettings
 from payonce.mpesa.tokens import SharedToken
 from payonce.providers.findings import Reason, found, unanswered
-from payonce.providers.settings import URL_PATTERN, MpesaSettings, required, required_secret
+from payonce.providers.interface import Connector, LeaseCheck, Session
+from payonce.providers.settings import callback_root
 from payonce.providers.transport import Reply, Transport
 from payonce.runtime.database import Database
-from payonce.runtime.errors import Fatal
 from payonce.runtime.settings import Settings
 from payonce.schemas.base import utc_now
 from payonce.schemas.evidence import Finding, Outcome
@@ -30,41 +30,31 @@ def originator_id(payment: Payment) -> str:
     return derive_id("originator", payment.payment_id, payment.attempt).replace("-", "")[-19:]
 
 
-class Mpesa:
-    def __init__(self, own: MpesaSettings, settings: Settings, database: Database) -> None:
-        self.capabilities = capabilities(own)
-        self.requests_per_second = own.requests_per_second
-        self.shortcode = required(own.shortcode, "PAYONCE_MPESA__SHORTCODE")
+class MpesaSession(Session):
+    def __init__(self, connector: Connector[MpesaSettings], settings: Settings, database: Database) -> None:
+        super().__init__(connector)
+        own = connector.settings
+        self.shortcode = own.required("shortcode")
         self.payout_shortcode = own.payout_shortcode or self.shortcode
         self.till_number = own.till_number
         self._passkey = self.initiator_name = self.security_credential = ""
-        self.password_digest: str | None = None
         if Kind.COLLECTION in own.kinds:
-            self._passkey = required_secret(own.passkey, "PAYONCE_MPESA__PASSKEY")
+            self._passkey = own.required("passkey")
         if own.kinds & {Kind.PAYOUT, Kind.REFUND}:
-            self.initiator_name = required(own.initiator_name, "PAYONCE_MPESA__INITIATOR_NAME")
-            self.security_credential = required_secret(
-                own.security_credential, "PAYONCE_MPESA__SECURITY_CREDENTIAL"
-            )
+            self.initiator_name = own.required("initiator_name")
+            self.security_credential = own.required("security_credential")
             # The credential is encrypted with random padding, so its digest cannot be used to guess it.
             login = f"{self.initiator_name}\n{self.security_credential}"
             self.password_digest = hashlib.sha256(login.encode()).hexdigest()[:12]
 
-        public_url = required(settings.public_url, "PAYONCE_PUBLIC_URL")
-        if not re.fullmatch(URL_PATTERN, public_url):
-            raise Fatal(
-                "PAYONCE_PUBLIC_URL must be like https://pay.example.com, with no space or query string."
-            )
-        self._callback_root = f"{public_url.rstrip('/')}/callbacks/{CALLBACK_NAME}/"
-        self._callbacks = MpesaCallbacks(own)
-        self._transport = Transport(
-            required(own.base_url, "PAYONCE_MPESA__BASE_URL"), settings.provider_timeout_seconds
-        )
+        self._callback_root = callback_root(settings, connector.callback_name)
+        self._callbacks = MpesaCallbacks(connector.name, own)
+        self._transport = Transport(own.required("base_url"), settings.provider_timeout_seconds)
         self._token = SharedToken(
             self._transport,
             database,
-            required_secret(own.consumer_key, "PAYONCE_MPESA__CONSUMER_KEY"),
-            required_secret(own.consumer_secret, "PAYONCE_MPESA__CONSUMER_SECRET"),
+            own.required("consumer_key"),
+            own.required("consumer_secret"),
         )
 
     async def __aenter__(self) -> Self:
@@ -85,7 +75,7 @@ class Mpesa:
         return {"BusinessShortCode": self.shortcode, "Password": password, "Timestamp": timestamp}
 
     async def post(
-        self, path: str, fields: Mapping[str, object], lease_holds: Callable[[], bool] | None = None
+        self, path: str, fields: Mapping[str, object], lease_holds: LeaseCheck | None = None
     ) -> Reply | Finding:
         """Sends a second time only if the gateway turned the token away, which proves it did not act."""
         body = to_json(fields)

@@ -1,33 +1,17 @@
-"""What Increase takes."""
+"""Checks a payee's bank details before Increase sees them."""
 
 import re
-from datetime import timedelta
 from functools import lru_cache
 
-from payonce.providers.interface import Capabilities, InvalidPayment
-from payonce.providers.settings import IncreaseSettings
-from payonce.schemas.requests import Counterparty, Kind, PaymentRequested
+from payonce.providers.interface import InvalidPayment
+from payonce.schemas.requests import Counterparty, PaymentRequested
 
-NAME = "increase"
-
-_NETWORK_CAP_MINOR = 10_000_000_00
 _ACCOUNT_NUMBER = re.compile(r"[A-Za-z0-9]{1,34}")
 _SAVED_PAYEE = re.compile(r"[A-Za-z0-9._-]+")
 _NOT_FOR_REMITTANCE = re.compile(r"[^\x20-\x7e\xc0-\xff]")
 
 
-def capabilities(settings: IncreaseSettings) -> Capabilities:
-    return Capabilities(
-        provider=NAME,
-        currency="USD",
-        limits_minor={Kind.PAYOUT: (1, _NETWORK_CAP_MINOR)},
-        step_minor=1,
-        idempotency_window=timedelta(seconds=settings.idempotency_window_seconds),
-        read_counterparty=_read_counterparty,
-    )
-
-
-def _read_counterparty(request: PaymentRequested) -> Counterparty:
+def read_counterparty(request: PaymentRequested) -> Counterparty:
     given = request.counterparty
     account = given.account.strip()
     name = given.name and given.name.strip()

@@ -9,8 +9,8 @@ from urllib.parse import quote, urlencode
 
 from pydantic import BaseModel, ValidationError
 
-from payonce.increase.capabilities import capabilities
 from payonce.increase.replies import (
+    CURRENCY,
     KEY_PREFIX,
     TRANSFERS,
     Page,
@@ -18,9 +18,9 @@ from payonce.increase.replies import (
     read_error,
     read_transfer,
 )
+from payonce.increase.settings import IncreaseSettings
 from payonce.providers.findings import Reason, found, unanswered
-from payonce.providers.interface import RecordedPayment, WaitTurn
-from payonce.providers.settings import IncreaseSettings, required, required_secret
+from payonce.providers.interface import Connector, RecordedPayment, Session, WaitTurn
 from payonce.providers.transport import Transport
 from payonce.runtime.errors import Outage
 from payonce.runtime.settings import Settings
@@ -33,16 +33,13 @@ _TRIES_PER_PAGE = 5
 M = TypeVar("M", bound=BaseModel)
 
 
-class Increase:
-    def __init__(self, own: IncreaseSettings, settings: Settings) -> None:
-        self.settings = own
-        self.capabilities = capabilities(own)
-        self.requests_per_second = own.requests_per_second
-        self.password_digest: str | None = None  # a wrong API key locks nothing
+class IncreaseSession(Session):
+    def __init__(self, connector: Connector[IncreaseSettings], settings: Settings) -> None:
+        super().__init__(connector)
         self.transport = Transport(
-            required(own.base_url, "PAYONCE_INCREASE__BASE_URL"),
+            connector.settings.required("base_url"),
             settings.provider_timeout_seconds,
-            {"Authorization": "Bearer " + required_secret(own.api_key, "PAYONCE_INCREASE__API_KEY")},
+            {"Authorization": "Bearer " + connector.settings.required("api_key")},
         )
 
     async def __aenter__(self) -> Self:
@@ -50,9 +47,6 @@ class Increase:
 
     async def __aexit__(self, *_: object) -> None:
         await self.transport.close()
-
-    def can_ask(self, payment: Payment) -> bool:
-        return True  # by key, if the reference was lost
 
     async def query(self, payment: Payment) -> Finding:
         transfer = await self._find(payment)
@@ -96,7 +90,9 @@ class Increase:
             page = await self._page(filters, wait_turn)
             for transfer in page.data:
                 ours = _OUR_KEY.fullmatch(transfer.idempotency_key or "")
-                yield RecordedPayment(ours[1] if ours else None, transfer.created_at, read_transfer(transfer))
+                yield RecordedPayment(
+                    ours[1] if ours else None, transfer.created_at, CURRENCY, read_transfer(transfer)
+                )
             if not page.data or not page.next_cursor:
                 return
             filters["cursor"] = page.next_cursor

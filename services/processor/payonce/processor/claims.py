@@ -1,0 +1,127 @@
+"""Chooses which of a connector's ready payments go next, and claims them. Merchants take turns."""
+
+from datetime import datetime
+from typing import Any
+
+from payonce.processor.restart_check import RestartCheck
+from payonce.processor.rules.fairness import Submissions, equal_shares, in_turns
+from payonce.processor.rules.lifecycle import cancel, claim
+from payonce.processor.rules.steps import Policy
+from payonce.processor.store import Payments
+from payonce.providers.connector_store import register
+from payonce.providers.interface import Session, Submitter
+from payonce.providers.turns import Turn, begin_turn, end_turn
+from payonce.runtime.database import Connection, fetch_all, fetch_one, load_queries
+from payonce.runtime.outbox import Change
+from payonce.schemas.base import utc_now
+from payonce.schemas.payments import Payment, Status
+from payonce.schemas.requests import Kind
+
+SQL = load_queries("payonce.processor", "claims")
+
+MOST_AT_ONCE = 750  # starting this many calls keeps the event loop busy for a tenth of a second
+
+# The values of the SQL function `priority`.
+_COLLECTIONS, _SINGLE_PAYMENTS, _BATCHES = range(3)
+
+
+class Claimer:
+    """For one connector, in one copy of the processor."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        session: Session,
+        submitter: Submitter,
+        restart_check: RestartCheck | None,
+        calls_in_flight: int,
+    ) -> None:
+        self._policy = policy
+        self._session = session
+        self._connector = connector = session.connector
+        self._submitter = submitter
+        self._restart_check = restart_check
+        self._accounts: list[str] = []
+        # A customer's prompt waits behind every call in flight, so payouts may fill only a fifth of them.
+        collects = any(Kind.COLLECTION in by_kind for by_kind in connector.limits.values())
+        self._kept_for_collections = calls_in_flight * 4 // 5 if collects else 0
+
+    async def anything_ready(self, connection: Connection) -> bool:
+        """Call this before `claim`. It takes no lock."""
+        self._accounts = self._accounts or await register(connection, self._connector)
+        return bool(await self._waiting_merchants(connection, self._wanted(utc_now()), after="", limit=1))
+
+    async def claim(self, change: Change, holder: str, room: int) -> list[list[Payment]]:
+        """Returns the submissions to make. `room` is how many more payments may be in flight.
+
+        It claims only what can be sent at once, because a crash leaves every claimed payment unknown.
+        """
+        connection = change.connection
+        turn = await begin_turn(connection, self._session)
+        spare = room - self._kept_for_collections
+        most_in_one = self._connector.payments_per_submission
+        places = min(spare if spare > 0 else room, turn.limit * most_in_one, max(MOST_AT_ONCE, most_in_one))
+        if places <= 0 or not (wanted := await self._what_may_go(connection, turn, outgoing=spare > 0)):
+            return []
+        if not (merchants := await self._next_merchants(connection, wanted, turn.gate.last_merchant, places)):
+            return []
+
+        payments, submissions = Payments(change, self._policy), Submissions(most_in_one)
+        shares = equal_shares(places, len(merchants))
+        locked = await payments.lock_rows(SQL["lock"], **wanted, merchants=merchants, shares=shares)
+        cancelled = {payment.payment_id for payment, row in locked if row["cancelled"]}
+        last_merchant = None
+        for payment in in_turns((payment for payment, _ in locked), merchants):
+            joins = submissions.has_room_for(payment)
+            if not joins and not turn.allows(payment.kind):
+                continue
+            changed = self._claim_one(payment, holder, turn.now, cancelled=payment.payment_id in cancelled)
+            payments.record(payment.payment_id, changed)
+            if changed and changed.status is Status.SUBMITTING:
+                if not joins:
+                    turn.take(payment.kind)
+                submissions.add(changed)
+                last_merchant = payment.merchant_id
+        await payments.save()
+        # If another transaction has these merchants' payments locked, the next merchants must not wait.
+        turn.served(last_merchant or merchants[-1])
+        await end_turn(connection, self._session, turn)
+        return submissions.all
+
+    def _claim_one(self, payment: Payment, holder: str, now: datetime, *, cancelled: bool) -> Payment | None:
+        window = self._connector.idempotency_window
+        stopped = cancel(payment, now) if cancelled else None
+        return stopped or claim(payment, holder, self._submitter.freeze, window, now, self._policy)
+
+    async def _what_may_go(
+        self, connection: Connection, turn: Turn, *, outgoing: bool
+    ) -> dict[str, Any] | None:
+        conditions = await fetch_one(connection, SQL["conditions"], connector=self._connector.name) or {}
+        if conditions["held"]:
+            return None
+        outgoing = outgoing and turn.allows(Kind.PAYOUT)
+        if outgoing and self._restart_check and conditions["restarted"]:
+            self._restart_check.needed.set()
+            outgoing = False
+        first = _COLLECTIONS if turn.allows(Kind.COLLECTION) else _SINGLE_PAYMENTS
+        return self._wanted(turn.now, first, _BATCHES if outgoing else _COLLECTIONS)
+
+    def _wanted(self, now: datetime, first: int = _COLLECTIONS, last: int = _BATCHES) -> dict[str, Any]:
+        """The query parameters that say which payments may be claimed."""
+        own = {"connector": self._connector.name, "accounts": self._accounts}
+        return own | {"now": now, "first_priority": first, "last_priority": last}
+
+    async def _next_merchants(
+        self, connection: Connection, wanted: dict[str, Any], last_served: str, limit: int
+    ) -> list[str]:
+        """Goes through the merchants by id, starting after the last one served and wrapping round."""
+        merchants = await self._waiting_merchants(connection, wanted, last_served, limit)
+        if last_served and len(merchants) < limit:
+            merchants += await self._waiting_merchants(connection, wanted, "", limit - len(merchants))
+        return list(dict.fromkeys(merchants))
+
+    async def _waiting_merchants(
+        self, connection: Connection, wanted: dict[str, Any], after: str, limit: int
+    ) -> list[str]:
+        rows = await fetch_all(connection, SQL["waiting_merchants"], **wanted, after=after, limit=limit)
+        return [row["merchant_id"] for row in rows]

@@ -1,0 +1,52 @@
+"""Measures the payments that are not final, and reports those that no connector here can finish."""
+
+from collections import Counter
+
+from prometheus_client import Gauge
+
+from payonce.processor.store import SQL
+from payonce.providers.connector_store import register
+from payonce.providers.registry import Connectors
+from payonce.runtime.database import Database, fetch_all
+from payonce.runtime.process import Process
+from payonce.runtime.telemetry import log
+from payonce.schemas.payments import FINAL, Status
+
+_UNRESOLVED = Gauge("payonce_unresolved_payments", "Payments that are not final", ["status"])
+_OLDEST = Gauge("payonce_oldest_payment_seconds", "Time since the oldest of them was admitted", ["status"])
+_STRANDED = Gauge(
+    "payonce_stranded_payments",
+    "Unresolved payments whose connector is missing, or now has another URL or account",
+    ["provider"],
+)
+_WARNING = "stranded payments"
+
+
+async def measure(process: Process, database: Database, connectors: Connectors) -> None:
+    async with database.connection() as connection:
+        by_status = {row["status"]: row for row in await fetch_all(connection, SQL["unresolved"])}
+        by_account = await fetch_all(connection, SQL["unresolved_by_account"])
+        own = {name: await register(connection, one) for name, one in connectors.items() if one.configured}
+    for status in set(Status) - FINAL:
+        _UNRESOLVED.labels(status).set(by_status.get(status, {}).get("count", 0))
+        _OLDEST.labels(status).set(by_status.get(status, {}).get("oldest_seconds", 0))
+
+    counts, sentences = Counter(dict.fromkeys(own, 0)), []
+    for row in by_account:
+        name, account = row["connector"], row["account"]
+        if account not in own.get(name, ()):
+            counts[name] += row["count"]
+            cause = (
+                f"has another URL or account than they had ({account})" if name in own else "is not set up"
+            )
+            sentences.append(f"Payments that wait because the connector {name} {cause}: {row['count']:,}.")
+    _STRANDED.clear()
+    for name, count in counts.items():
+        _STRANDED.labels(name).set(count)
+    if not sentences:
+        process.warnings.pop(_WARNING, None)
+        return
+    warning = " ".join([*sorted(sentences), 'See "Changing a connector" in docs/connectors.md.'])
+    if process.warnings.get(_WARNING) != warning:
+        log.error("payments are stranded", cause=warning)
+    process.warnings[_WARNING] = warning
