@@ -4,8 +4,19 @@ import base64
 import hashlib
 
 
-def provider_environment(url: str, secret: str) -> dict[str, str]:
-    """Both providers at `url`, with credentials that are the same for the same `secret`."""
+def provider_environment(
+    url: str, secret: str, *, connector: str | None = None, provider: str | None = None
+) -> dict[str, str]:
+    """Both providers at `url`, or one further connector. The same `secret` gives the same credentials."""
+    if connector and provider:
+        own, prefix = f"PAYONCE_{connector.upper()}__", f"PAYONCE_{provider.upper()}__"
+        usual = provider_environment(url, f"{connector}:{secret}")
+        settings = {name.removeprefix(prefix): usual[name] for name in usual if name.startswith(prefix)}
+        if "SHORTCODE" in settings:
+            number = int(hashlib.sha256(connector.encode()).hexdigest(), 16) % 10**6
+            settings |= {"SHORTCODE": f"4{number:06}", "PAYOUT_SHORTCODE": f"3{number:06}"}
+        listing = {"PAYONCE_CONNECTORS": f'["{connector}"]', own + "PROVIDER": provider}
+        return listing | {own + name: value for name, value in settings.items()}
 
     def derive(name: str, length: int) -> str:
         return hashlib.shake_256(f"{name}:{secret}".encode()).hexdigest(length // 2)
