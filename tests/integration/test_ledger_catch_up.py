@@ -7,7 +7,7 @@ import pytest
 
 from payonce.ledger import operations, store
 from payonce.ledger.books import Books
-from payonce.ledger.operations import Order
+from payonce.ledger.operations import JournalRequest
 from payonce.ledger.service import CHANGELOG, serve
 from payonce.runtime.database import Database
 from payonce.runtime.errors import Fatal
@@ -61,7 +61,7 @@ async def send_and_wait(settings, *snapshots):
 
 
 def order(kind, credit_minor, journal_id=None):
-    return Order(journal_id or new_id(), WALLET, kind, credit_minor, "", "operator-1")
+    return JournalRequest(journal_id or new_id(), WALLET, kind, credit_minor, "", "operator-1")
 
 
 async def test_an_empty_database_comes_back_with_equal_books(settings, restored):

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from payonce.files.spreadsheet import csv_text
-from payonce.ledger.books import Books
+from payonce.ledger.books import Books, Cause
 from payonce.ledger.payments import PaymentSnapshot, decide, matters
 from payonce.schemas.base import utc_now
 from payonce.schemas.ledger import Accounts, Journal, JournalKind, WalletKey, journal_hash
@@ -26,7 +26,9 @@ def funded(amount):
 
 
 def deposit(books, amount):
-    return books.post(WALLET, JournalKind.DEPOSIT, amount, {"available": amount, "deposits": -amount})
+    return books.post(
+        WALLET, JournalKind.DEPOSIT, amount, {"available": amount, "deposits": -amount}, Cause()
+    )
 
 
 def judge(books, snapshots):

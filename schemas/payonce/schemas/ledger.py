@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AwareDatetime, Field
 
 from payonce.schemas.base import Description, Event, Label, Model, Version
-from payonce.schemas.ids import Slug, Uuid
+from payonce.schemas.ids import MAIN_POOL, Slug, Uuid
 from payonce.schemas.money import AmountMinor, Currency
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -68,6 +68,11 @@ class Standing(StrEnum):
     POSTED = "posted"
 
 
+class WalletStatus(StrEnum):
+    OPEN = "open"
+    CLOSED = "closed"
+
+
 class _OfWallet(Event):
     merchant_id: Slug
     wallet_id: Slug
@@ -81,6 +86,25 @@ class _OfWallet(Event):
 
 class WalletOpened(_OfWallet):
     type: Literal["ledger.wallet"] = "ledger.wallet"
+    pool: Slug = MAIN_POOL
+
+    @property
+    def key(self) -> str:
+        return str(self.wallet)
+
+
+class WalletStatusChanged(_OfWallet):
+    """An operator closed or reopened a wallet.
+
+    A wallet is closed while its record with the highest `version` says so, and the wallet has no journal
+    after that record's `sequence`.
+    """
+
+    type: Literal["ledger.wallet_status"] = "ledger.wallet_status"
+    version: Version  # counts this wallet's changes of status
+    status: WalletStatus
+    sequence: Annotated[int, Field(ge=0)]  # of the wallet's last journal at the time, or 0
+    actor: Label | None = None
 
     @property
     def key(self) -> str:
@@ -122,9 +146,12 @@ class _Unbooked(_OfWallet):
         return self.payment_id
 
 
+RefusalReason = Literal["insufficient_funds", "wallet_not_found", "wallet_closed", "wallet_in_another_pool"]
+
+
 class Refusal(_Unbooked):
     type: Literal["ledger.refusal"] = "ledger.refusal"
-    reason: Literal["insufficient_funds", "wallet_not_found"]
+    reason: RefusalReason
 
 
 class Noted(_Unbooked):
@@ -133,7 +160,7 @@ class Noted(_Unbooked):
     type: Literal["ledger.noted"] = "ledger.noted"
 
 
-LedgerEvent = WalletOpened | Journal | Refusal | Noted
+LedgerEvent = WalletOpened | WalletStatusChanged | Journal | Refusal | Noted
 LedgerResult = Annotated[LedgerEvent, Field(discriminator="type")]
 
 _HASHED = (

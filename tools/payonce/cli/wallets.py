@@ -11,12 +11,13 @@ import typer
 
 from payonce.cli.output import Columns, Json, Row, note, print_json, print_record, print_table, say
 from payonce.cli.target import Dir, Target
+from payonce.runtime.errors import Fatal
 
 app = typer.Typer(help="Open, fund and inspect wallets.", no_args_is_help=True)
 
 Merchant = Annotated[str, typer.Argument(help="The merchant's id.")]
 WalletId = Annotated[str, typer.Argument(help="The wallet's id.")]
-Currency = Annotated[str, typer.Argument(help="Such as USD or KES.")]
+Currency = Annotated[str, typer.Argument(help="The currency's three-letter code.")]
 Amount = Annotated[str, typer.Argument(help="In major units, such as 125.50.")]
 Description = Annotated[str, typer.Option(help="Shown on the merchant's statement.")]
 OfMerchant = Annotated[str | None, typer.Option("--merchant", help="Only this merchant's.")]
@@ -47,6 +48,7 @@ def _figures(*names: str) -> Columns:
 
 _NAMES = {"Merchant": "merchantId", "Wallet": "walletId", "Currency": "currency"}
 _BALANCES = _figures("posted", "pending", "held", "reserved", "available", "owed")
+_WALLET = {**_NAMES, "Pool": "pool", "Status": "status", **_BALANCES}
 
 
 def _wallet(merchant: str, wallet: str, currency: str) -> dict[str, str]:
@@ -83,7 +85,7 @@ def list_wallets(merchant: OfMerchant = None, folder: Dir = None, as_json: Json 
     """List wallets with their balances."""
     with Target(folder).ledger() as ledger:
         wallets = ledger.items("/api/Wallets", merchantId=merchant)
-        print_table(wallets, {**_NAMES, **_BALANCES}, as_json=as_json, right=_BALANCES, empty="No wallets.")
+        print_table(wallets, _WALLET, as_json=as_json, right=_BALANCES, empty="No wallets.")
 
 
 @app.command()
@@ -102,17 +104,60 @@ def show(
         found = ledger.get(
             path("/api/Wallets/{}", wallet), merchantId=merchant, currency=currency.upper(), at=at
         )
-    print_record(found, {**_NAMES, **_BALANCES}, as_json=as_json)
+    print_record(found, _WALLET, as_json=as_json)
+
+
+def _require_connector_in(target: Target, pool: str) -> None:
+    """A wallet in a mistyped pool could never pay or collect, and its pool cannot be corrected."""
+    try:
+        with target.recovery() as recovery:
+            pools = sorted({connector["pool"] for connector in recovery.items("/api/Providers")})
+    except Fatal as error:
+        note(f"Warning: could not check that a connector is in the pool {pool}. {error}")
+        return
+    if pool not in pools:
+        raise Fatal(
+            f"No connector is in the pool {pool}. The pools are: {', '.join(pools) or 'none'}. "
+            "A wallet's pool never changes. If you will add the connector later, add --new-pool."
+        )
 
 
 @app.command("open")
 def open_wallet(
+    merchant: Merchant,
+    wallet: WalletId,
+    currency: Currency,
+    pool: Annotated[
+        str | None, typer.Option(help="The wallet's pool, which never changes. By default, main.")
+    ] = None,
+    new_pool: Annotated[
+        bool, typer.Option("--new-pool", help="Use --pool even if no connector is in that pool yet.")
+    ] = False,
+    folder: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Open an empty wallet, or reopen a closed one. One that is open already is left as it is."""
+    body = _wallet(merchant, wallet, currency) | ({} if pool is None else {"pool": pool})
+    target = Target(folder)
+    with target.ledger() as ledger:
+        if pool and not new_pool:
+            _require_connector_in(target, pool)
+        opened = ledger.post("/api/Wallets", body)
+    print_record(opened, _WALLET, as_json=as_json)
+
+
+@app.command("close")
+def close_wallet(
     merchant: Merchant, wallet: WalletId, currency: Currency, folder: Dir = None, as_json: Json = False
 ) -> None:
-    """Open an empty wallet. One that is open already is left as it is."""
+    """Close a wallet that is empty and has no unresolved payment. Its statement is kept."""
+    from payonce.client.http import path
+
     with Target(folder).ledger() as ledger:
-        opened = ledger.post("/api/Wallets", _wallet(merchant, wallet, currency))
-    print_record(opened, {**_NAMES, **_BALANCES}, as_json=as_json)
+        closed = ledger.post(
+            path("/api/Wallets/{}/close", wallet), {"merchantId": merchant, "currency": currency.upper()}
+        )
+    print_record(closed, _WALLET, as_json=as_json)
 
 
 def _add_movement(name: str, route: str, summary: str) -> None:

@@ -1,21 +1,24 @@
-"""The rules of the books: how a journal follows on from its wallet. No I/O."""
+"""The rules for opening and closing wallets, and for adding a journal to one. There is no I/O here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
 
+from payonce.schemas.ids import MAIN_POOL
 from payonce.schemas.ledger import (
     Accounts,
     Journal,
     JournalKind,
     LedgerEvent,
+    Standing,
     WalletKey,
     WalletOpened,
+    WalletStatus,
+    WalletStatusChanged,
     journal_hash,
 )
 
-# Minor units by account, credits positive. What is left out is zero.
+# Minor units for each account, with credits positive. An account that is left out does not move.
 Moves = Mapping[str, int]
 
 _EMPTY = Accounts()
@@ -23,34 +26,82 @@ _EMPTY = Accounts()
 
 @dataclass(frozen=True, slots=True)
 class Head:
-    """Where a wallet's chain of journals ends."""
+    """A wallet as it is after its latest journal."""
 
     at: datetime
     sequence: int = 0
     balances: Accounts = _EMPTY
     hash: str = ""
+    pool: str = MAIN_POOL
+    closed: bool = False
+    status_version: int = 0  # how many times an operator has closed or reopened it
+
+    def after(self, journal: Journal) -> "Head":
+        """A journal reopens a closed wallet, because the wallet is no longer empty."""
+        return Head(
+            journal.at,
+            journal.sequence,
+            journal.balances,
+            journal.hash,
+            self.pool,
+            False,
+            self.status_version,
+        )
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why a journal is booked: either one version of a payment, or an operator's request."""
+
+    description: str = ""
+    payment_id: str | None = None
+    payment_version: int | None = None
+    standing: Standing | None = None
+    journal_id: str | None = None
+    actor: str | None = None
+    releases: str | None = None
+    receipt: str | None = None
 
 
 class Books:
-    """Some wallets as they stand, and the snapshots of what is decided about them, in order."""
+    """Some wallets, and the records of what has been decided about them, in order."""
 
     def __init__(self, heads: Mapping[WalletKey, Head], now: datetime) -> None:
         self.heads = dict(heads)
         self.now = now
         self.snapshots: list[LedgerEvent] = []
 
-    def open(self, wallet: WalletKey) -> None:
+    def open(self, wallet: WalletKey, pool: str = MAIN_POOL) -> None:
+        """Does nothing if the wallet exists, whatever its pool and status are."""
         if wallet not in self.heads:
-            self.heads[wallet] = Head(self.now)
-            self.snapshots.append(WalletOpened(**wallet._asdict(), at=self.now))
+            self.heads[wallet] = Head(self.now, pool=pool)
+            self.snapshots.append(WalletOpened(**wallet._asdict(), at=self.now, pool=pool))
+
+    def set_status(self, wallet: WalletKey, status: WalletStatus, actor: str | None) -> None:
+        """Closes or reopens a wallet. Does nothing if the wallet has this status already."""
+        head, closed = self.heads[wallet], status is WalletStatus.CLOSED
+        if head.closed == closed:
+            return
+        version = head.status_version + 1
+        self.heads[wallet] = replace(head, closed=closed, status_version=version)
+        self.snapshots.append(
+            WalletStatusChanged(
+                **wallet._asdict(),
+                at=self.now,
+                version=version,
+                status=status,
+                sequence=head.sequence,
+                actor=actor,
+            )
+        )
 
     def covers(self, wallet: WalletKey, moves: Moves) -> bool:
         return self.heads[wallet].balances.available + moves.get("available", 0) >= 0
 
     def post(
-        self, wallet: WalletKey, kind: JournalKind, amount_minor: int, moves: Moves, **cause: Any
+        self, wallet: WalletKey, kind: JournalKind, amount_minor: int, moves: Moves, cause: Cause
     ) -> Journal:
-        """What `available` cannot cover becomes owed, and whatever comes into it repays that first."""
+        """If `available` cannot cover a debit, the rest becomes owed. A credit repays what is owed first."""
         head = self.heads[wallet]
         before = head.balances
         net = before.available + before.owed + moves.get("available", 0)
@@ -63,20 +114,16 @@ class Books:
             "wallet_id": wallet.wallet_id,
             "currency": wallet.currency,
             "sequence": head.sequence + 1,
-            # Copies' clocks differ, and a balance at a past moment needs time to follow the sequence.
+            # Two copies' clocks can differ. A journal is never dated before the previous one, because a
+            # balance at a past moment is found by time.
             "at": max(self.now, head.at),
             "kind": kind,
             "amount_minor": amount_minor,
             "entries": Accounts(**entries),
             "balances": Accounts(**balances),
-            "description": "",
-            **cause,
+            **vars(cause),
         }
         journal = Journal(**fields, hash=journal_hash(head.hash, fields))
-        self.heads[wallet] = head_after(journal)
+        self.heads[wallet] = head.after(journal)
         self.snapshots.append(journal)
         return journal
-
-
-def head_after(journal: Journal) -> Head:
-    return Head(journal.at, journal.sequence, journal.balances, journal.hash)

@@ -1,18 +1,17 @@
 """What operators do to the books. Each journal's id derives from its cause, so a repeat books nothing."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from payonce.ledger import store
-from payonce.ledger.books import Books, Moves
+from payonce.ledger.books import Books, Cause, Head, Moves
 from payonce.ledger.queries.wallets import no_such_wallet
-from payonce.runtime.database import Connection, Database
+from payonce.runtime.database import Database
 from payonce.runtime.http.problems import Problem
-from payonce.runtime.outbox import changing, reading
-from payonce.schemas.ids import derive_id
-from payonce.schemas.ledger import Journal, JournalKind, WalletKey
+from payonce.runtime.outbox import reading
+from payonce.schemas.ids import MAIN_POOL, derive_id
+from payonce.schemas.ledger import Journal, JournalKind, WalletKey, WalletStatus
 from payonce.schemas.money import format_minor
 
 # A ninth of what Postgres's bigint holds, so that a journal's entries and a wallet's accounts always add up.
@@ -27,6 +26,7 @@ _ACCOUNT_OF = {
     JournalKind.RESERVE: "reserved",
     JournalKind.RESERVE_RELEASED: "reserved",
 }
+_ACCOUNTS_OF_THE_MERCHANT = ("available", "pending", "held", "reserved", "owed")
 _RELEASE_OF = {JournalKind.HOLD: JournalKind.HOLD_RELEASED, JournalKind.RESERVE: JournalKind.RESERVE_RELEASED}
 
 FeeOutcome = Literal["booked", "already_booked", "conflict", "wallet_not_found"]
@@ -55,11 +55,7 @@ class JournalRequest:
         return (journal.wallet, journal.kind, credited) == (self.wallet, self.kind, self.credit_minor)
 
     def post(self, books: Books) -> Journal:
-        journal = books.post(
-            self.wallet,
-            self.kind,
-            abs(self.credit_minor),
-            self.moves,
+        cause = Cause(
             description=self.description,
             journal_id=self.journal_id,
             actor=self.actor,
@@ -67,28 +63,61 @@ class JournalRequest:
             releases=self.releases,
             receipt=self.receipt,
         )
+        journal = books.post(self.wallet, self.kind, abs(self.credit_minor), self.moves, cause)
         if max(map(abs, vars(journal.balances).values())) > _LARGEST_BALANCE_MINOR:
             largest = format_minor(_LARGEST_BALANCE_MINOR, journal.currency)
             raise Problem(422, "balance_too_large", f"No account may pass {largest}.", field="amount")
         return journal
 
 
-@asynccontextmanager
-async def _writing(
-    database: Database, wallets: Iterable[WalletKey]
-) -> AsyncIterator[tuple[Connection, Books]]:
-    async with changing(database, published=True) as change, store.booking(change, wallets) as books:
-        yield change.connection, books
+async def open_wallet(
+    database: Database, wallet: WalletKey, *, pool: str | None = None, actor: str | None = None
+) -> None:
+    """Opens a new wallet, or reopens a closed one. Without `pool`, a new wallet is in the main pool."""
+    async with store.writing(database, [wallet]) as (_, books):
+        books.open(wallet, pool or MAIN_POOL)
+        if pool and (its_pool := books.heads[wallet].pool) != pool:
+            detail = (
+                f"The wallet {wallet} is in the pool {its_pool}, and a wallet's pool never changes. "
+                f"Open a wallet with another id in the pool {pool}."
+            )
+            raise Problem(409, "wallet_in_another_pool", detail, field="pool")
+        books.set_status(wallet, WalletStatus.OPEN, actor)
 
 
-async def open_wallet(database: Database, wallet: WalletKey) -> None:
-    async with _writing(database, [wallet]) as (_, books):
-        books.open(wallet)
+async def close_wallet(database: Database, wallet: WalletKey, actor: str) -> None:
+    """Closes an empty wallet. A wallet that is closed already is left as it is.
+
+    The processor may admit a payment just after the check. No money is lost then: the ledger refuses to
+    fund a payout, and a collection that succeeds reopens the wallet.
+    """
+    async with store.writing(database, [wallet]) as (connection, books):
+        if (head := books.heads.get(wallet)) is None:
+            raise no_such_wallet(wallet)
+        if head.closed:
+            return
+        _require_empty(wallet, head)
+        if unresolved := await store.count_unresolved_payments(connection, wallet):
+            payments = "1 unresolved payment" if unresolved == 1 else f"{unresolved:,} unresolved payments"
+            detail = f"The wallet {wallet} has {payments}. It can be closed when all its payments have ended."
+            raise Problem(409, "wallet_in_use", detail)
+        books.set_status(wallet, WalletStatus.CLOSED, actor)
+
+
+def _require_empty(wallet: WalletKey, head: Head) -> None:
+    remaining = [
+        f"{format_minor(abs(amount), wallet.currency)} {account}"
+        for account in _ACCOUNTS_OF_THE_MERCHANT
+        if (amount := getattr(head.balances, account))
+    ]
+    if remaining:
+        detail = f"The wallet {wallet} has {' and '.join(remaining)}. Only an empty wallet can be closed."
+        raise Problem(409, "wallet_not_empty", detail)
 
 
 async def carry_out(database: Database, order: JournalRequest) -> Journal:
     """Refuses to take more than is available: only what a provider has done may leave a merchant owing."""
-    async with _writing(database, [order.wallet]) as (connection, books):
+    async with store.writing(database, [order.wallet]) as (connection, books):
         if known := (await store.written(connection, [order.journal_id])).get(order.journal_id):
             if not order.is_met_by(known):
                 detail = "This Idempotency-Key was used for a different request."
@@ -96,6 +125,9 @@ async def carry_out(database: Database, order: JournalRequest) -> Journal:
             return known
         if order.wallet not in books.heads:
             raise no_such_wallet(order.wallet)
+        if books.heads[order.wallet].closed:
+            detail = f"The wallet {order.wallet} is closed. Open it again first."
+            raise Problem(409, "wallet_closed", detail)
         if not books.covers(order.wallet, order.moves):
             available = format_minor(books.heads[order.wallet].balances.available, order.wallet.currency)
             raise Problem(409, "insufficient_funds", f"Only {available} is available.", field="amount")
@@ -120,10 +152,19 @@ async def release(database: Database, kind: JournalKind, placed_id: str, actor: 
     return await carry_out(database, order)
 
 
+def fee_journal_id(receipt_scope: str, receipt: str) -> str:
+    """People type these, so case and punctuation in the scope are ignored: "My-Bank" is "mybank".
+
+    A slash is kept, because it separates a provider from one of its accounts.
+    """
+    scope = "".join(letter for letter in receipt_scope.lower() if letter.isalnum() or letter == "/")
+    return derive_id("fee", scope, receipt.strip().upper())
+
+
 async def book_fees(database: Database, fees: Sequence[JournalRequest]) -> list[FeeOutcome]:
     """The provider has taken these already, so a wallet that cannot cover one owes the rest."""
     outcomes: list[FeeOutcome] = []
-    async with _writing(database, (fee.wallet for fee in fees)) as (connection, books):
+    async with store.writing(database, (fee.wallet for fee in fees)) as (connection, books):
         known = await store.written(connection, (fee.journal_id for fee in fees))
         for fee in fees:
             if journal := known.get(fee.journal_id):

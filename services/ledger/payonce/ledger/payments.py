@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from payonce.ledger.books import Books, Moves
+from payonce.ledger.books import Books, Cause, Moves
 from payonce.schemas.base import Description, Event, Version
-from payonce.schemas.ids import Slug, Uuid
-from payonce.schemas.ledger import JournalKind, Noted, Refusal, Standing, WalletKey
+from payonce.schemas.ids import MAIN_POOL, Slug, Uuid
+from payonce.schemas.ledger import JournalKind, Noted, Refusal, RefusalReason, Standing, WalletKey
 from payonce.schemas.money import AmountMinor, Currency
 from payonce.schemas.payments import FINAL, Status
 from payonce.schemas.requests import Kind
@@ -26,6 +26,7 @@ class PaymentSnapshot(Event):
     amount_minor: AmountMinor
     currency: Currency
     description: Description = ""
+    pool: Slug = MAIN_POOL
 
     @property
     def wallet(self) -> WalletKey:
@@ -63,23 +64,31 @@ def _judge(books: Books, payment: PaymentSnapshot, held: Standing) -> Standing:
         return held
     before, after = _moves(payment, held), _moves(payment, required)
     moves = {account: after.get(account, 0) - before.get(account, 0) for account in {*before, *after}}
-    if required is Standing.SET_ASIDE and not (wallet in books.heads and books.covers(wallet, moves)):
-        reason = "insufficient_funds" if wallet in books.heads else "wallet_not_found"
+    if required is Standing.SET_ASIDE and (reason := _why_not_funded(books, payment, moves)):
         books.snapshots.append(Refusal(**_unbooked(books, payment, held, reason=reason)))
         return held
     # What the provider did is always booked, whether or not there is a wallet or enough in it.
-    books.open(wallet)
+    books.open(wallet, payment.pool)
     books.post(
         wallet,
         _kind(payment, held, required),
         payment.amount_minor,
         moves,
-        description=payment.description,
-        payment_id=payment.payment_id,
-        payment_version=payment.version,
-        standing=required,
+        Cause(payment.description, payment.payment_id, payment.version, required),
     )
     return required
+
+
+def _why_not_funded(books: Books, payment: PaymentSnapshot, moves: Moves) -> RefusalReason | None:
+    """Admission checks the wallet too, but the wallet may have changed since. Here it is locked."""
+    head = books.heads.get(payment.wallet)
+    if head is None:
+        return "wallet_not_found"
+    if head.closed:
+        return "wallet_closed"
+    if head.pool != payment.pool:
+        return "wallet_in_another_pool"
+    return None if books.covers(payment.wallet, moves) else "insufficient_funds"
 
 
 def _required(payment: PaymentSnapshot, held: Standing) -> Standing:

@@ -2,43 +2,33 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query
 
 from payonce.ledger.queries import wallets as wallet_reads
-from payonce.ledger.queries.statements import CSV_TOO, Line, StatementRequest, answer_statement
-from payonce.ledger.queries.wallets import Hold, TrialBalance, Wallet
+from payonce.ledger.queries.routes import add_wallet_routes
+from payonce.ledger.queries.wallets import Hold, TrialBalance
 from payonce.runtime.database import Database
 from payonce.runtime.http.auth import Operator
 from payonce.runtime.http.bodies import api_router
 from payonce.runtime.http.paging import Moment, Page, Paging
 from payonce.schemas.ids import Slug
-from payonce.schemas.ledger import JournalKind, WalletKey
-from payonce.schemas.money import Currency
+from payonce.schemas.ledger import JournalKind
 
 MerchantId = Annotated[Slug, Query(alias="merchantId")]
 AnyMerchant = Annotated[Slug | None, Query(alias="merchantId")]
 
 
+async def _named_merchant(_: Operator, merchant_id: MerchantId) -> str:
+    return merchant_id
+
+
+async def _any_merchant(_: Operator, merchant_id: AnyMerchant = None) -> str | None:
+    return merchant_id
+
+
 def router(database: Database) -> APIRouter:
     routes = api_router("Books")
-
-    @routes.get("/Wallets")
-    async def list_wallets(_: Operator, paging: Paging, merchant_id: AnyMerchant = None) -> Page[Wallet]:
-        return await wallet_reads.list_wallets(database, paging, merchant_id)
-
-    @routes.get("/Wallets/{id}")
-    async def read_wallet(
-        _: Operator, id: Slug, merchant_id: MerchantId, currency: Currency, at: Moment | None = None
-    ) -> Wallet:
-        """A wallet's balances, now or at a past moment."""
-        return await wallet_reads.read_wallet(database, WalletKey(merchant_id, id, currency), at)
-
-    @routes.get("/Wallets/{id}/entries", response_model=Page[Line], responses=CSV_TOO)
-    async def read_statement(
-        _: Operator, id: Slug, merchant_id: MerchantId, currency: Currency, asked: StatementRequest
-    ) -> Response:
-        """A wallet's journals with running balances: a page of JSON, or all of them as CSV."""
-        return await answer_statement(database, WalletKey(merchant_id, id, currency), asked, actors=True)
+    add_wallet_routes(routes, database, owner=_named_merchant, listed_owner=_any_merchant, show_actors=True)
 
     @routes.get("/Holds")
     async def list_holds(

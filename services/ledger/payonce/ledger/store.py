@@ -6,20 +6,22 @@ from contextlib import asynccontextmanager
 
 from psycopg.errors import UniqueViolation
 
-from payonce.ledger.books import Books, Head, head_after
+from payonce.ledger.books import Books, Head
 from payonce.ledger.payments import Judged
 from payonce.runtime.database import (
     Connection,
+    Database,
     execute,
     fetch_all,
     fetch_one,
+    fetch_value,
     json_array,
     load_queries,
     to_json,
     uuid_array,
 )
 from payonce.runtime.errors import Fatal, Outage
-from payonce.runtime.outbox import Change
+from payonce.runtime.outbox import Change, changing
 from payonce.schemas.base import utc_now
 from payonce.schemas.ledger import (
     Accounts,
@@ -30,6 +32,7 @@ from payonce.schemas.ledger import (
     Standing,
     WalletKey,
     WalletOpened,
+    WalletStatusChanged,
     journal_hash,
 )
 from payonce.schemas.topics import Topic
@@ -51,6 +54,22 @@ async def booking(change: Change, wallets: Iterable[WalletKey]) -> AsyncIterator
     change.emit(Topic.LEDGER_RESULT, books.snapshots)
 
 
+@asynccontextmanager
+async def writing(
+    database: Database, wallets: Iterable[WalletKey]
+) -> AsyncIterator[tuple[Connection, Books]]:
+    """Like `booking`, in a transaction of its own. The block ends only when Kafka has the records."""
+    async with changing(database, published=True) as change, booking(change, wallets) as books:
+        yield change.connection, books
+
+
+async def count_unresolved_payments(connection: Connection, wallet: WalletKey) -> int:
+    """Raises Outage unless the processor has caught up, because a restored database may lack a payment."""
+    await execute(connection, SQL["require_processor"])
+    count: int = await fetch_value(connection, SQL["count_unresolved_payments"], **wallet._asdict())
+    return count
+
+
 async def judged(connection: Connection, payment_ids: Iterable[str]) -> dict[str, Judged]:
     rows = await fetch_all(connection, SQL["judged"], ids=uuid_array(payment_ids))
     return {row["payment_id"]: Judged(row["payment_version"], Standing(row["standing"])) for row in rows}
@@ -65,6 +84,7 @@ async def written(connection: Connection, journal_ids: Iterable[str]) -> dict[st
 async def apply(connection: Connection, snapshots: Sequence[LedgerEvent]) -> None:
     for query, kinds in (
         ("add_wallets", {WalletOpened}),
+        ("add_status_changes", {WalletStatusChanged}),
         ("add_journals", {Journal}),
         ("add_unbooked", {Refusal, Noted}),
     ):
@@ -101,7 +121,7 @@ async def _apply_in_order(connection: Connection, snapshots: Sequence[LedgerEven
         if isinstance(snapshot, WalletOpened):
             if head:
                 continue
-            heads[snapshot.wallet] = Head(snapshot.at)
+            heads[snapshot.wallet] = Head(snapshot.at, pool=snapshot.pool)
         elif isinstance(snapshot, Journal):
             if head and snapshot.sequence <= head.sequence:
                 repeated.append(snapshot)
@@ -111,7 +131,7 @@ async def _apply_in_order(connection: Connection, snapshots: Sequence[LedgerEven
                 continue
             if snapshot.hash != journal_hash(head.hash, vars(snapshot)):
                 raise _forked(snapshot.wallet, snapshot.sequence)
-            heads[snapshot.wallet] = head_after(snapshot)
+            heads[snapshot.wallet] = head.after(snapshot)
         new.append(snapshot)
     await apply(connection, new)
     if row := await fetch_one(connection, SQL["first_that_differs"], journals=json_array(repeated)):
@@ -121,10 +141,22 @@ async def _apply_in_order(connection: Connection, snapshots: Sequence[LedgerEven
 
 async def _lock(connection: Connection, wallets: Iterable[WalletKey]) -> dict[WalletKey, Head]:
     await execute(connection, SQL["use_indexes"])
-    rows = await fetch_all(connection, SQL["lock_wallets"], keys=json.dumps(list(set(wallets))))
+    keys = json.dumps(list(set(wallets)))
+    # These are two statements because a statement that waited for a lock does not see the rows that the
+    # lock's last holder added. It would miss that the wallet has just been closed.
+    locked = await fetch_all(connection, SQL["lock_wallets"], keys=keys)
+    # A wallet that was opened between the two statements is not locked, so it is left out.
+    keys = json.dumps([(row["merchant_id"], row["wallet_id"], row["currency"]) for row in locked])
+    rows = await fetch_all(connection, SQL["heads"], keys=keys)
     return {
         WalletKey(row["merchant_id"], row["wallet_id"], row["currency"]): Head(
-            row["at"], row["sequence"], Accounts.model_validate_json(row["balances"]), row["hash"]
+            row["at"],
+            row["sequence"],
+            Accounts.model_validate_json(row["balances"]),
+            row["hash"],
+            row["pool"],
+            row["closed"],
+            row["status_version"],
         )
         for row in rows
     }

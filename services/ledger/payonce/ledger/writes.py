@@ -6,14 +6,14 @@ from fastapi import APIRouter, Response
 from pydantic import AfterValidator, Field
 
 from payonce.ledger import operations
-from payonce.ledger.operations import FeeOutcome, JournalRequest
+from payonce.ledger.operations import FeeOutcome, JournalRequest, fee_journal_id
 from payonce.ledger.queries.wallets import Wallet, read_wallet
 from payonce.runtime.database import Database
 from payonce.runtime.http.bodies import Amount, Body, api_router
 from payonce.runtime.http.idempotency import OperatorWrite, Write
 from payonce.runtime.http.problems import invalid
 from payonce.schemas.base import Description, Label, Model
-from payonce.schemas.ids import Slug, Uuid, derive_id
+from payonce.schemas.ids import Slug, Uuid
 from payonce.schemas.ledger import Journal, JournalKind, WalletKey
 from payonce.schemas.money import Currency, decimals, to_minor
 
@@ -25,7 +25,7 @@ def _real(currency: str) -> str:
     return currency
 
 
-class NewWallet(Body):
+class WalletName(Body):
     merchant_id: Slug
     wallet_id: Slug
     currency: Annotated[Currency, AfterValidator(_real)]
@@ -35,7 +35,16 @@ class NewWallet(Body):
         return WalletKey(self.merchant_id, self.wallet_id, self.currency)
 
 
-class Movement(NewWallet):
+class NewWallet(WalletName):
+    pool: Slug | None = Field(default=None, description="It never changes. A new wallet's default is `main`.")
+
+
+class WalletToClose(Body):
+    merchant_id: Slug
+    currency: Currency
+
+
+class Movement(WalletName):
     amount: Amount
     description: Description = Field(default="", description="Shown on the merchant's statement")
 
@@ -52,7 +61,7 @@ class Adjustment(Movement):
 
 
 class Fee(Movement):
-    provider: Slug
+    provider: Label = Field(description="The scope within which the provider's receipts are unique")
     receipt: Label
     payment_id: Uuid | None = None
 
@@ -71,9 +80,8 @@ class FeeResults(Model):
 
 
 def _fee_order(fee: Fee, index: int, actor: str) -> JournalRequest:
-    provider = "".join(filter(str.isalnum, fee.provider.lower()))  # "M-Pesa" is "mpesa"
     return JournalRequest(
-        derive_id("fee", provider, fee.receipt.strip().upper()),
+        fee_journal_id(fee.provider, fee.receipt),
         fee.wallet,
         JournalKind.FEE,
         -fee.amount_minor(f"fees[{index}].amount"),
@@ -96,13 +104,24 @@ def router(database: Database) -> APIRouter:
 
     @routes.post("/Wallets", status_code=201, response_model=Wallet)
     async def open_wallet(body: NewWallet, write: OperatorWrite) -> Response:
-        """Opens an empty wallet. One that is open already is left as it is."""
+        """Opens an empty wallet, or reopens a closed one. One that is open already is left as it is."""
 
         async def action() -> Wallet:
-            await operations.open_wallet(database, body.wallet)
+            await operations.open_wallet(database, body.wallet, pool=body.pool, actor=write.caller)
             return await read_wallet(database, body.wallet)
 
         return await write.once(action, 201)
+
+    @routes.post("/Wallets/{id}/close", response_model=Wallet)
+    async def close_wallet(id: Slug, body: WalletToClose, write: OperatorWrite) -> Response:
+        """Closes a wallet that is empty and has no unresolved payment. Its statement is kept."""
+        wallet = WalletKey(body.merchant_id, id, body.currency)
+
+        async def action() -> Wallet:
+            await operations.close_wallet(database, wallet, write.caller)
+            return await read_wallet(database, wallet)
+
+        return await write.once(action)
 
     @routes.post("/Deposits", status_code=201, response_model=Journal)
     async def deposit(body: Movement, write: OperatorWrite) -> Response:

@@ -17,7 +17,7 @@ from payonce.schemas.ledger import JournalKind
 class FundingAnswer(Event):
     """The little that the processor needs of a record on `ledger-result`."""
 
-    type: Literal["ledger.wallet", "ledger.journal", "ledger.refusal", "ledger.noted"]
+    type: Literal["ledger.wallet", "ledger.wallet_status", "ledger.journal", "ledger.refusal", "ledger.noted"]
     payment_id: Uuid | None = None
     kind: JournalKind | None = None
     reason: Label | None = None

@@ -17,7 +17,7 @@ from payonce.runtime.outbox import reading
 from payonce.schemas.ledger import Accounts, JournalKind, WalletKey
 from payonce.schemas.money import from_minor
 
-CSV_TOO: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
+CSV_RESPONSE: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
 
 _CURSOR: TypeAdapter[int] = TypeAdapter(Annotated[int, Field(ge=1, lt=2**62)])
 _TEXT_COLUMNS = ("sequence", "at", "kind", "paymentId", "receipt", "description", "currency")
@@ -61,18 +61,20 @@ async def _asked(
 StatementRequest = Annotated[Asked, Depends(_asked)]
 
 
-async def answer_statement(database: Database, wallet: WalletKey, asked: Asked, *, actors: bool) -> Response:
+async def answer_statement(
+    database: Database, wallet: WalletKey, asked: Asked, *, show_actors: bool
+) -> Response:
     if asked.as_csv:
         return await statement_csv(database, wallet, asked)
-    page = await statement_page(database, wallet, asked, actors=actors)
+    page = await statement_page(database, wallet, asked, show_actors=show_actors)
     return Response(page.model_dump_json(), media_type="application/json")
 
 
 async def statement_page(
-    database: Database, wallet: WalletKey, asked: Asked, *, actors: bool = True
+    database: Database, wallet: WalletKey, asked: Asked, *, show_actors: bool = True
 ) -> Page[Line]:
     sequences = await _sequences(database, wallet, asked)
-    lines = await _lines(database, wallet, sequences[: asked.paging.limit + 1], actors=actors)
+    lines = await _lines(database, wallet, sequences[: asked.paging.limit + 1], show_actors=show_actors)
     return asked.paging.page(lines, lambda line: line.sequence)
 
 
@@ -83,7 +85,9 @@ async def statement_csv(database: Database, wallet: WalletKey, asked: Asked) -> 
     async def chunks() -> AsyncIterator[str]:
         yield spreadsheet.csv_file(_TEXT_COLUMNS + _MONEY_COLUMNS)
         for start in range(0, len(sequences), MAX_PAGE_SIZE):
-            lines = await _lines(database, wallet, sequences[start : start + MAX_PAGE_SIZE], actors=False)
+            lines = await _lines(
+                database, wallet, sequences[start : start + MAX_PAGE_SIZE], show_actors=False
+            )
             yield spreadsheet.csv_text(_cells(line, wallet.currency) for line in lines)
 
     headers = spreadsheet.download_headers(f"{wallet.wallet_id}-{wallet.currency}.csv")
@@ -93,7 +97,7 @@ async def statement_csv(database: Database, wallet: WalletKey, asked: Asked) -> 
 async def lines_of_payment(database: Database, payment_id: str) -> list[Line]:
     async with reading(database, "ledger") as connection:
         rows = await fetch_all(connection, SQL["lines_of_payment"], payment_id=payment_id)
-    return [_line(row, actors=True) for row in rows]
+    return [_line(row, show_actors=True) for row in rows]
 
 
 async def _sequences(database: Database, wallet: WalletKey, asked: Asked) -> range:
@@ -112,7 +116,7 @@ async def _sequences(database: Database, wallet: WalletKey, asked: Asked) -> ran
     return range(max(before, cursor or 0) + 1, last + 1)
 
 
-async def _lines(database: Database, wallet: WalletKey, sequences: range, *, actors: bool) -> list[Line]:
+async def _lines(database: Database, wallet: WalletKey, sequences: range, *, show_actors: bool) -> list[Line]:
     if not sequences:
         return []
     # No wait for Kafka here: these journals were published by the time that `_sequences` returned.
@@ -120,12 +124,12 @@ async def _lines(database: Database, wallet: WalletKey, sequences: range, *, act
         rows = await fetch_all(
             connection, SQL["lines"], **wallet._asdict(), first=min(sequences), last=max(sequences)
         )
-    return [_line(row, actors=actors) for row in rows[:: sequences.step]]
+    return [_line(row, show_actors=show_actors) for row in rows[:: sequences.step]]
 
 
-def _line(row: dict[str, Any], *, actors: bool) -> Line:
+def _line(row: dict[str, Any], *, show_actors: bool) -> Line:
     entries = Accounts(**row["entries"])
-    derived = {"change_minor": entries.posted + entries.owed, "actor": row["actor"] if actors else None}
+    derived = {"change_minor": entries.posted + entries.owed, "actor": row["actor"] if show_actors else None}
     return Line.model_validate(row | shown(Accounts(**row["balances"])) | derived)
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from payonce.runtime.database import Connection, Database, fetch_all, fetch_one, fetch_value, load_queries
 from payonce.runtime.http.paging import BY_AGE, Page, PageRequest
@@ -11,7 +11,7 @@ from payonce.runtime.http.problems import Problem
 from payonce.runtime.outbox import reading
 from payonce.schemas.base import Model
 from payonce.schemas.ids import Slug
-from payonce.schemas.ledger import Accounts, JournalKind, WalletKey
+from payonce.schemas.ledger import Accounts, JournalKind, WalletKey, WalletStatus
 from payonce.schemas.money import Currency
 
 SQL = load_queries("payonce.ledger.queries", "wallets")
@@ -35,6 +35,8 @@ class Wallet(Balances):
     wallet_id: str
     currency: str
     opened_at: datetime
+    pool: str
+    status: WalletStatus = Field(description="The present status, even in a read of a past moment")
 
 
 class Hold(Model):
@@ -96,7 +98,8 @@ async def find_wallet(connection: Connection, wallet: WalletKey) -> dict[str, An
 
 
 def _wallet(row: dict[str, Any]) -> Wallet:
-    return Wallet.model_validate(row | shown(Accounts(**row["balances"])))
+    status = WalletStatus.CLOSED if row["closed"] else WalletStatus.OPEN
+    return Wallet.model_validate(row | shown(Accounts(**row["balances"])) | {"status": status})
 
 
 async def read_wallet(database: Database, wallet: WalletKey, at: datetime | None = None) -> Wallet:

@@ -3,9 +3,25 @@
 set local enable_seqscan = off
 
 -- name: lock_wallets
-select merchant_id, wallet_id, currency, sequence, coalesce(changed_at, opened_at) as at,
-       to_json(balances)::text as balances, encode(hash, 'hex') as hash
-from lock_wallets(%(keys)s::json)
+select merchant_id, wallet_id, currency from lock_wallets(%(keys)s::json)
+
+-- name: heads
+select head.* from json_array_elements(%(keys)s::json) as key, lateral (
+    select merchant_id, wallet_id, currency, sequence, coalesce(changed_at, opened_at) as at,
+           to_json(balances)::text as balances, encode(hash, 'hex') as hash,
+           wallets.pool, closed, version as status_version
+    from wallets join wallet_statuses using (merchant_id, wallet_id, currency)
+    where (merchant_id, wallet_id, currency) = (key ->> 0, key ->> 1, key ->> 2)
+    offset 0 -- keeps this an index look-up for each key
+) as head
+
+-- name: require_processor
+select processor.require_open()
+
+-- name: count_unresolved_payments
+select count(*) from processor.payment_facts
+where (merchant_id, wallet_id, currency) = (%(merchant_id)s, %(wallet_id)s, %(currency)s)
+  and status not in ('succeeded', 'failed', 'cancelled')
 
 -- name: judged
 select id::text as payment_id, highest.payment_version, highest.standing
@@ -32,9 +48,17 @@ where j.hash <> decode(given.hash, 'hex')
 limit 1
 
 -- name: add_wallets
-insert into wallets (merchant_id, wallet_id, currency, opened_at)
+insert into wallets (merchant_id, wallet_id, currency, opened_at, pool)
 select * from json_to_recordset(%(rows)s::json)
-    as given ("merchantId" text, "walletId" text, currency text, at timestamptz)
+    as given ("merchantId" text, "walletId" text, currency text, at timestamptz, pool text)
+
+-- name: add_status_changes
+insert into wallet_status_changes (merchant_id, wallet_id, currency, version, status, sequence, at, actor)
+select * from json_to_recordset(%(rows)s::json) as given (
+    "merchantId" text, "walletId" text, currency text, version int, status text, sequence bigint,
+    at timestamptz, actor text
+)
+on conflict do nothing
 
 -- name: add_journals
 insert into journals (

@@ -1,6 +1,6 @@
 -- name: wallet
-select merchant_id, wallet_id, currency, opened_at, to_json(balances) as balances
-from ledger.wallet_balances
+select merchant_id, wallet_id, currency, opened_at, to_json(balances) as balances, pool, closed
+from ledger.wallet_balances join ledger.wallet_pools using (merchant_id, wallet_id, currency)
 where (merchant_id, wallet_id, currency) = (%(merchant_id)s, %(wallet_id)s, %(currency)s)
 
 -- name: balances_at
@@ -9,8 +9,8 @@ where (merchant_id, wallet_id, currency) = (%(merchant_id)s, %(wallet_id)s, %(cu
 order by at desc, sequence desc limit 1
 
 -- name: wallets
-select merchant_id, wallet_id, currency, opened_at, to_json(balances) as balances
-from ledger.wallet_balances
+select merchant_id, wallet_id, currency, opened_at, to_json(balances) as balances, pool, closed
+from ledger.wallet_balances join ledger.wallet_pools using (merchant_id, wallet_id, currency)
 where (merchant_id, wallet_id, currency) > (%(merchant_id)s, %(wallet_id)s, %(currency)s)
   and (%(only)s::text is null or merchant_id = %(only)s)
 order by merchant_id, wallet_id, currency limit %(limit)s
