@@ -86,7 +86,7 @@ def test_a_remembered_cancel_takes_effect_when_an_escalated_payment_proves_unsen
 
 @pytest.mark.parametrize("found_by", [claim, lambda payment, now: lifecycle.wake(payment, now, POLICY)])
 def test_an_expired_collection_with_an_open_attempt_is_asked_about_and_not_sent_again(found_by):
-    prompt = ready("push").model_copy(update={"provider": "increase"})  # a provider with idempotency
+    prompt = ready("push").model_copy(update={"connector": "increase"})  # a provider with idempotency
     waiting = after(prompt, "claim", "reply unknown")
     assert (waiting.status, waiting.open_attempts) == ("ready", (1,))
 

@@ -20,8 +20,9 @@ LONGEST_LABEL, LONGEST_REMARK = "😀" * 140, "\x01" * 1000
 LONGEST_STEP = Step(
     version=1,
     at=NOW,
+    event="funds_refused",
     status="escalated",
-    **dict.fromkeys(("event", "outcome", "reason", "provider_code", "evidence_id", "dispute"), LONGEST_LABEL),
+    **dict.fromkeys(("outcome", "reason", "provider_code", "evidence_id", "dispute"), LONGEST_LABEL),
     **dict.fromkeys(("detail", "actor"), LONGEST_REMARK),
 )
 

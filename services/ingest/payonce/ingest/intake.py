@@ -31,13 +31,13 @@ _CALLBACK_PATIENCE_SECONDS = 2  # a provider does not wait long for its answer
 class Intake:
     _database: Database
     _kafka: KafkaCheck
-    _together: SharedWriter
-    _singly: SharedWriter
-    _results: SharedWriter  # apart, so that trouble on a topic of requests loses no callback
+    _transactional: SharedWriter
+    _single: SharedWriter
+    _results: SharedWriter  # separate, so that trouble on a request topic cannot lose a callback
     _unstored: list[Outgoing] = field(default_factory=list)  # callbacks that neither store could take
 
     async def request(self, requests: Sequence[PaymentRequested | CancelRequested]) -> None:
-        """Publishes all or none. After an Outage it may have been either."""
+        """Publishes all of the requests or none. After an Outage, we do not know which happened."""
         self._require_topics()
         records = []
         for request in requests:
@@ -45,8 +45,8 @@ class Intake:
             records.append(record)
             if _is_urgent(request):
                 records.append(record._replace(topic=Topic.PROMPT_REQUESTED))
-        # One record is whole without a transaction, which would cost Kafka five more requests.
-        await (self._together if len(records) > 1 else self._singly).write(records)
+        # A single record needs no transaction, which would cost five more requests to Kafka.
+        await (self._transactional if len(records) > 1 else self._single).write(records)
         _ACCEPTED.inc(len(requests))
 
     async def report(self, results: Sequence[Evidence | Notice]) -> None:
@@ -74,7 +74,7 @@ class Intake:
                 await execute(connection, SQL["keep"], keys=keys, records=records)
 
     async def report_kept(self) -> None:
-        """Two copies may report the same callback, which the processor takes once."""
+        """Two copies may publish the same callback. That is safe, because the processor ignores a repeat."""
         await self._kafka.passed_once.wait()
         while True:
             self._require_topics()
@@ -100,9 +100,9 @@ def _is_urgent(request: PaymentRequested | CancelRequested) -> bool:
 
 
 def _transactional_id(settings: Settings) -> str:
-    """No two live copies share a socket, and a restart gets the same one.
+    """Names this copy by its host and port, which no other running copy has, and which a restart keeps.
 
-    So a restart ends its predecessor's open transaction at once, and readers do not wait out its timeout.
+    Kafka then aborts the old process's open transaction at once, so readers need not wait for its timeout.
     """
     return f"payonce-ingest-{socket.gethostname()}-{settings.host}-{settings.port or f'pid{os.getpid()}'}"
 

@@ -98,7 +98,7 @@ def router(database: Database, intake: Intake, routing: Routing, waiters: Waiter
 
 
 async def _guard_reference(database: Database, request: PaymentRequested) -> None:
-    """An early answer only. The processor applies the same rule under a lock, so it may be skipped."""
+    """Gives an early answer. We skip it in an outage, because the processor applies the same rule."""
     if request.kind is not Kind.COLLECTION or request.reference is None:
         return
     with contextlib.suppress(Outage):

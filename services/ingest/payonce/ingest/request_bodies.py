@@ -21,7 +21,7 @@ NamedConnector = Annotated[ConnectorName | None, Field(description="Needed only 
 
 MOST_IN_A_BATCH = 100
 
-# A request's fields, where the client calls them something else.
+# The API's names for the fields of a request, where the two differ.
 _IN_A_PAYMENT = {"amountMinor": "amount"}
 _IN_A_BATCH = _IN_A_PAYMENT | {
     "counterparty.account": "beneficiaryAccount",

@@ -69,7 +69,7 @@ class Dispatcher:
         self._process.keep_running(f"{self._name} stop", self._finish_calls, finish=True)
 
     def wake(self) -> None:
-        """There may be something to claim. Other copies find it at their next look."""
+        """Says that there may be something to claim. Other copies find it when they next poll."""
         self._woken.set()
 
     async def _dispatch(self) -> None:
@@ -79,7 +79,7 @@ class Dispatcher:
             if claimed := await self._claim_and_send():
                 await let_work_gather(claimed, full=claimed >= MOST_AT_ONCE)
                 return
-            # The gate or the calls in flight held it back.
+            # The gate allows no call yet, or too many calls are in flight.
             wait = min(_IDLE_SECONDS, max(0.02, 1 / self._rate))
         await wait_for(self._woken, wait)
 
@@ -90,7 +90,7 @@ class Dispatcher:
     async def _claim_and_send(self) -> int:
         if self._process.stopping.is_set():
             return 0
-        # Started before the claim, so that it ends here no later than it does in the snapshot.
+        # We start the clock before the claim, so our lease ends no later than the stored one.
         lease_ends = time.monotonic() + self._policy.lease.total_seconds()
         holder = f"{socket.gethostname()[:64]}/{os.getpid()}/{secrets.token_hex(4)}"
         submissions: list[list[Payment]] = []
@@ -145,7 +145,7 @@ class Dispatcher:
         self._replied.set()
 
     async def _publish_replies(self) -> None:
-        """Keeps each reply for as long as Kafka takes. Meanwhile it holds its call's place."""
+        """A reply counts as a call in flight until Kafka has it, so a slow Kafka slows new claims."""
         await self._producer.connect()
         if not self._replies:
             self._replied.clear()

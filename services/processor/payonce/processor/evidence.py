@@ -54,7 +54,7 @@ async def take_evidence(
     policy: Policy, change: Change, taken: Sequence[Record[ProviderResultRecord | InvalidRecord]]
 ) -> None:
     payments, refusals, now = Payments(change, policy), await Refusals.load(change, taken), utc_now()
-    results, notices = _sort_out(taken, refusals)
+    results, notices = _split_by_type(taken, refusals)
     holders = await _receipt_holders(change, [result for _, result in results])
     ids = {*(result.payment_id for _, result in results), *holders.values()}
     locked = await payments.lock_rows(SQL["lock_for_evidence"], ids=uuid_array(ids))
@@ -110,7 +110,7 @@ async def take_evidence(
         await observe_evidence(change.connection, connector, calls[connector], now)
 
 
-def _sort_out(
+def _split_by_type(
     records: Sequence[Record[ProviderResultRecord | InvalidRecord]], refusals: Refusals
 ) -> tuple[list[tuple[Record[Any], ProviderResult]], list[Notice]]:
     """Refuses the records that cannot be read, and leaves out those that were refused before."""

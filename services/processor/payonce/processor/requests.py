@@ -52,7 +52,7 @@ async def take_requests(
     records: Sequence[Record[Request | InvalidRecord]],
 ) -> None:
     readable = [event for record in records if (event := _readable(record.event))]
-    # Under the merchants' locks, so that a refusal of the same record by another copy is seen.
+    # We lock the merchants first, so that we see it if another copy has just refused the same record.
     await execute(
         change.connection, SQL["lock_merchants"], merchants=list({one.merchant_id for one in readable})
     )
@@ -100,7 +100,7 @@ async def sweep_cancelled_batch(change: Change, policy: Policy, now: datetime) -
 
 @dataclass
 class _Admission:
-    """One batch of records, taken in order: each sees what those before it did."""
+    """Admits one batch of records in order, so that each record sees the effect of the earlier ones."""
 
     policy: Policy
     connectors: Connectors
@@ -155,7 +155,7 @@ class _Admission:
             self._take_cancel(event)
 
     def _take_repeat(self, record: Record[Any], first: Payment, request: PaymentRequested) -> None:
-        """Only the terms are compared. A dead letter would tell the sender that it was not paid."""
+        """Ignores a repeat with the same terms, even an invalid one: a dead letter would read as unpaid."""
         if (fields := conflicting_fields(first, self._with_normal_account(request, first))) is not None:
             differing = f", with a different {', '.join(fields)}" if fields else ""
             letter = self.refusals.refuse(record, _CONFLICT, f"This paymentId was already used{differing}")
@@ -209,7 +209,7 @@ class _Admission:
             self._cancels.add(_cancel_target(request))
             self._new_cancels.append(request)
         payment = None if isinstance(request, BatchCancelRequested) else self.payments.get(request.key)
-        # A restore reads a cancel again, and it must not do more than it did the first time.
+        # After a restore we read a cancel again. It must not do more than it did the first time.
         if payment and payment.merchant_id == request.merchant_id and not payment.cancel_requested:
             self._cancel(payment)
 

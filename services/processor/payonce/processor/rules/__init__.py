@@ -1,1 +1,1 @@
-"""Every rule about a payment's life, as pure functions from a snapshot to the next."""
+"""Every rule about a payment's life, as pure functions that take a snapshot and return the next one."""

@@ -1,17 +1,17 @@
-"""What happens to a payment without word from its provider: funds, cancels, claims and timers."""
+"""The changes to a payment that do not come from its provider: funding, cancels, claims and timers."""
 
 import zlib
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Unpack
 
 from payonce.processor.rules.admission import first_working_status
-from payonce.processor.rules.steps import Policy, Transition
+from payonce.processor.rules.steps import PaymentChanges, Policy, StepDetails, Transition
 from payonce.providers.findings import Reason
-from payonce.schemas.payments import FINAL, HELD_AFTER_RESTORE, Payment, RecoveryNeeded, Status
+from payonce.schemas.payments import FINAL, HELD_AFTER_RESTORE, Payment, RecoveryNeeded, Status, StepEvent
 
 MOST_TRIES = 5
-# Another prompt keeps a phone busy for about a minute, which the tries must outlast.
+# Another prompt keeps a phone busy for about a minute, so the tries must be spread over longer than that.
 _BUSY_PHONE_BACKOFFS = 8
 
 
@@ -20,18 +20,19 @@ def fund(payment: Payment, refusal: str | None, now: datetime) -> Payment | None
     if payment.status is not Status.FUNDING:
         return None
     if refusal:
-        return Transition(payment, now, {"event": "funds_refused"}).to(Status.FAILED, refusal)
-    return Transition(payment, now, {"event": "funded"}).to(Status.READY, due_at=now)
+        return Transition(payment, now, StepEvent.FUNDS_REFUSED, {}).to(Status.FAILED, refusal)
+    return Transition(payment, now, StepEvent.FUNDED, {}).to(Status.READY, due_at=now)
 
 
 def cancel(payment: Payment, now: datetime, *, after_restore: bool = False) -> Payment | None:
-    """Stops what is provably unsent. Otherwise the wish is kept, in case the payment proves so later.
+    """Cancels a payment that was certainly not sent. For any other, it remembers the cancel for later.
 
-    `after_restore` says that `hold-unsent` is in force. Then only a later date proves that it is unsent.
+    `after_restore` says that `hold-unsent` is in force. Then our records may lack an attempt, and the only
+    payment that was certainly not sent is one whose date has not come.
     """
     if payment.status in FINAL:
         return None
-    transition = Transition(payment, now, {"event": "cancel"})
+    transition = Transition(payment, now, StepEvent.CANCEL, {})
     not_yet_due = payment.status is Status.SCHEDULED and payment.due_at is not None and now < payment.due_at
     if payment.unsent and (not_yet_due or not after_restore):
         return transition.to(Status.CANCELLED, "cancelled")
@@ -46,25 +47,26 @@ def claim(
     now: datetime,
     policy: Policy,
 ) -> Payment | None:
-    """Starts an attempt, unless the time for one has passed. Send only what comes back `submitting`."""
+    """Starts an attempt, unless it is cancelled or expired. Send it only if it is now `submitting`."""
     if payment.status is not Status.READY:
         return None
     if stopped := (payment.cancel_requested and cancel(payment, now)) or _expire(payment, now):
         return stopped
-    if payment.open_attempts and not _key_covers_another(payment, now, policy):
-        return Transition(payment, now, {"event": "expired"}).to(Status.UNKNOWN, "idempotency_window_over")
+    if payment.open_attempts and not _may_resend_with_same_key(payment, now, policy):
+        return Transition(payment, now, StepEvent.EXPIRED, {}).to(Status.UNKNOWN, "idempotency_window_over")
     attempt = payment.attempt + 1
-    changes: dict[str, Any] = {}
-    # While an attempt is open, the next must send the same bytes, and its window is already running.
+    changes: PaymentChanges = {
+        "attempt": attempt,
+        "tries": payment.tries + 1,
+        "open_attempts": (*payment.open_attempts, attempt),
+        "claimed_by": holder,
+    }
+    # If an earlier attempt is still open, this one must send the same bytes within the same window.
     if idempotency_window and not payment.open_attempts:
-        changes = {"submission": freeze(payment), "resend_until": now + idempotency_window}
-    return Transition(payment, now, {"event": "claimed", "attempt": attempt, "actor": holder}).to(
+        changes |= {"submission": freeze(payment), "resend_until": now + idempotency_window}
+    return Transition(payment, now, StepEvent.CLAIMED, {"attempt": attempt, "actor": holder}).to(
         Status.SUBMITTING,
         due_at=now + policy.lease,
-        attempt=attempt,
-        tries=payment.tries + 1,
-        open_attempts=(*payment.open_attempts, attempt),
-        claimed_by=holder,
         **changes,
     )
 
@@ -72,16 +74,19 @@ def claim(
 def hold(payment: Payment, held_by: str, now: datetime, refusal: str | None = None) -> Payment:
     """Hands a waiting payment to a person, because its next attempt may have been made before a restore.
 
-    That attempt counts as open. So recovery asks about it, its callback settles it, and a cancel waits.
-    `refusal` is the ledger's, if it could not set the funds aside: the restore may have lost a deposit too.
+    We count that attempt as open. Then recovery asks about it, its callback settles it, and a cancel waits.
+    `refusal` is the reason for which the payment would otherwise have failed. It cannot be trusted, because
+    the restore may also have lost a deposit, a wallet or a collection.
     """
     attempt = payment.attempt + 1
-    told = {"event": "held", "attempt": attempt, "actor": held_by}
-    changes: dict[str, Any] = {"attempt": attempt, "open_attempts": (*payment.open_attempts, attempt)}
+    details: StepDetails = {"attempt": attempt, "actor": held_by}
+    changes: PaymentChanges = {"attempt": attempt, "open_attempts": (*payment.open_attempts, attempt)}
     if refusal:
-        told["detail"] = f"No funds are set aside ({refusal}), so it cannot be sent again."
+        details["detail"] = f"No funds are set aside ({refusal}), so it cannot be sent again."
         changes["disputes"] = (refusal,)  # a payment with a dispute is never offered a resend
-    return Transition(payment, now, told).to(Status.ESCALATED, HELD_AFTER_RESTORE, **changes)
+    return Transition(payment, now, StepEvent.HELD, details).to(
+        Status.ESCALATED, HELD_AFTER_RESTORE, **changes
+    )
 
 
 def wake(payment: Payment, now: datetime, policy: Policy) -> Payment | None:
@@ -92,21 +97,25 @@ def wake(payment: Payment, now: datetime, policy: Policy) -> Payment | None:
         return None
     if payment.status is Status.SCHEDULED:
         status, due_at = first_working_status(payment, now)
-        return Transition(payment, now, {"event": "due"}).to(status, due_at=due_at)
+        return Transition(payment, now, StepEvent.DUE, {}).to(status, due_at=due_at)
     if payment.status is Status.SUBMITTING:
-        told = {"event": "lease_expired", "attempt": payment.attempt, "actor": payment.claimed_by}
-        return retry_if_safe(Transition(payment, now, told), "lease_expired", policy)
-    return Transition(payment, now, {"event": "went_quiet"}).amend(due_at=None)
+        details: StepDetails = {"attempt": payment.attempt, "actor": payment.claimed_by}
+        return retry_if_safe(
+            Transition(payment, now, StepEvent.LEASE_EXPIRED, details), "lease_expired", policy
+        )
+    return Transition(payment, now, StepEvent.WENT_QUIET, {}).stop_timer()
 
 
-def retry_if_safe(transition: Transition, reason: str | None, policy: Policy, **learned: Any) -> Payment:
-    """After an attempt that settled nothing. The only automatic way back to `ready`."""
+def retry_if_safe(
+    transition: Transition, reason: str | None, policy: Policy, **learned: Unpack[PaymentChanges]
+) -> Payment:
+    """Decides what follows an attempt that settled nothing. No other rule makes a sent payment `ready`."""
     payment = transition.payment.model_copy(update=learned)
     if payment.open_attempts:
-        if payment.provider_reference or not _key_covers_another(payment, transition.now, policy):
+        if payment.provider_reference or not _may_resend_with_same_key(payment, transition.now, policy):
             return transition.to(Status.UNKNOWN, reason, **learned)
     else:
-        learned["provider_reference"] = None  # it named an attempt that came to nothing
+        learned["provider_reference"] = None  # it belonged to an attempt that did nothing
         if payment.cancel_requested:
             return transition.to(Status.CANCELLED, "cancelled", **learned)
         if payment.tries >= MOST_TRIES:
@@ -116,10 +125,10 @@ def retry_if_safe(transition: Transition, reason: str | None, policy: Policy, **
 
 
 def recovery_needed(before: Payment, after: Payment, policy: Policy) -> RecoveryNeeded | None:
-    """Whether this change hands the payment to recovery. Both are published together, or neither."""
-    if after.step.event == "went_quiet":
+    """Returns a record if this change hands the payment to recovery. The two are published together."""
+    if after.step.event is StepEvent.WENT_QUIET:
         return ask_recovery(after, "pending_too_long", after.step.at)
-    if after.step.event == "held":
+    if after.step.event is StepEvent.HELD:
         return ask_recovery(after, HELD_AFTER_RESTORE, after.step.at)
     turned_unknown = after.status is Status.UNKNOWN and before.status is not Status.UNKNOWN
     found_reference = after.provider_reference and not before.provider_reference
@@ -139,17 +148,17 @@ def ask_recovery(payment: Payment, reason: str, ask_at: datetime) -> RecoveryNee
     )
 
 
-def _key_covers_another(payment: Payment, now: datetime, policy: Policy) -> bool:
+def _may_resend_with_same_key(payment: Payment, now: datetime, policy: Policy) -> bool:
     in_window = payment.resend_until is not None and now + policy.lease < payment.resend_until
     return in_window and payment.tries < MOST_TRIES
 
 
 def _expire(payment: Payment, now: datetime) -> Payment | None:
-    """A late prompt would surprise the customer, even where the provider's key makes it safe to send."""
+    """An old collection is never sent, even if that is safe, because a late prompt surprises the customer."""
     if payment.expires_at is None or now < payment.expires_at:
         return None
     status = Status.UNKNOWN if payment.open_attempts else Status.FAILED
-    return Transition(payment, now, {"event": "expired"}).to(status, "expired")
+    return Transition(payment, now, StepEvent.EXPIRED, {}).to(status, "expired")
 
 
 def _backoff(payment: Payment, policy: Policy) -> timedelta:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
-from typing import Any, Literal
+from typing import Literal, TypedDict, Unpack
 
-from payonce.schemas.payments import Payment, Status, Step
+from payonce.schemas.payments import Payment, Status, Step, StepEvent
 
-# What a rule makes of an event: the next snapshot, a line for the history alone, or nothing.
+# What a rule returns: the payment's next version, a line for its history only, or nothing.
 Ruling = Payment | Step | None
 
 MOST_DISPUTES = 50  # every other part of a snapshot has a fixed size
@@ -22,46 +22,96 @@ class Policy:
     first_check: timedelta
 
 
+class StepDetails(TypedDict, total=False):
+    """The fields of a `Step` that describe its event."""
+
+    attempt: int | None
+    outcome: str | None
+    reason: str | None
+    provider_code: str | None
+    detail: str | None
+    actor: str | None
+    evidence_id: str
+    dispute: str
+
+
+class PaymentChanges(TypedDict, total=False):
+    """The fields of a `Payment` that a rule may change, besides its status, reason and timer."""
+
+    provider_reference: str | None
+    receipt: str | None
+    expires_at: datetime | None
+    attempt: int
+    tries: int
+    open_attempts: tuple[int, ...]
+    claimed_by: str
+    submission: str | None
+    resend_until: datetime
+    cancel_requested: bool
+    proven: bool
+    disputes: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Transition:
-    """One event meeting one payment. `told` is what the event's line in the history will say."""
+    """An event that has happened to a payment. A rule ends by calling `note`, `amend` or `to`."""
 
     payment: Payment
     now: datetime
-    told: dict[str, Any]
+    event: StepEvent
+    details: StepDetails
 
-    def note(self, **more: Any) -> Step:
-        """The event changes nothing."""
-        return Step(version=self.payment.version, at=self.now, status=self.payment.status, **self.told | more)
+    def note(self) -> Step:
+        """The event changes nothing, and only goes into the history."""
+        payment = self.payment
+        return Step(
+            version=payment.version, at=self.now, event=self.event, status=payment.status, **self.details
+        )
 
-    def amend(self, **changes: Any) -> Payment:
-        """The event teaches something, and the status and its timer stay."""
-        return self._next(changes, self.told)
+    def amend(self, **changes: Unpack[PaymentChanges]) -> Payment:
+        """The event changes some fields. The status and its timer stay as they are."""
+        return self._next(
+            self.payment.status, self.payment.reason, self.payment.due_at, changes, self.details
+        )
+
+    def stop_timer(self) -> Payment:
+        return self._next(self.payment.status, self.payment.reason, None, {}, self.details)
 
     def to(
-        self, status: Status, reason: str | None = None, due_at: datetime | None = None, **changes: Any
+        self,
+        status: Status,
+        reason: str | None = None,
+        due_at: datetime | None = None,
+        **changes: Unpack[PaymentChanges],
     ) -> Payment:
-        changes |= {"status": status, "reason": reason, "due_at": due_at}
-        return self._next(changes, {"reason": reason} | self.told)
+        return self._next(status, reason, due_at, changes, {"reason": reason, **self.details})
 
-    def disputing(self, dispute: str) -> "Transition":
-        """The same transition, marked so that it opens a case which only a person closes."""
-        return Transition(self.payment, self.now, self.told | {"dispute": dispute})
+    def with_details(self, **details: Unpack[StepDetails]) -> "Transition":
+        """A `dispute` among the details opens a case that only a person can close."""
+        return Transition(self.payment, self.now, self.event, self.details | details)
 
-    def _next(self, changes: dict[str, Any], told: dict[str, Any]) -> Payment:
-        payment = self.payment
-        version, status = payment.version + 1, changes.get("status", payment.status)
-        changes["version"] = version
+    def _next(
+        self,
+        status: Status,
+        reason: str | None,
+        due_at: datetime | None,
+        changes: PaymentChanges,
+        details: StepDetails,
+    ) -> Payment:
+        payment, version = self.payment, self.payment.version + 1
         kept: Literal[True] | None = True if status is payment.status else None
-        changes["step"] = Step(version=version, at=self.now, status=status, status_kept=kept, **told)
-        changes["has_case"] = payment.has_case or status is Status.ESCALATED or "dispute" in told
+        step = Step(
+            version=version, at=self.now, event=self.event, status=status, status_kept=kept, **details
+        )
         if len(disputes := changes.get("disputes", payment.disputes)) > MOST_DISPUTES:
             changes["disputes"] = _bounded(disputes)
-        return payment.model_copy(update=changes)
+        has_case = payment.has_case or status is Status.ESCALATED or step.dispute is not None
+        state = {"version": version, "status": status, "reason": reason, "due_at": due_at, "step": step}
+        return payment.model_copy(update={**changes, **state, "has_case": has_case})
 
 
 def missing_steps(history: Iterable[Step], steps: Iterable[Step]) -> list[Step]:
-    """Those of `steps` that the history lacks. A step is known by its evidence, or else by its version."""
+    """Returns the steps that the history lacks. A step is identified by its evidence, or else its version."""
     known: set[str | int] = {step.evidence_id or step.version for step in history}
     missing = []
     for step in steps:
@@ -72,7 +122,7 @@ def missing_steps(history: Iterable[Step], steps: Iterable[Step]) -> list[Step]:
 
 
 def _bounded(disputes: tuple[str, ...]) -> tuple[str, ...]:
-    """Keeps the newest, and the first of each kind. A repeat of a dropped one only raises its case again."""
+    """Keeps the newest disputes and the first of each kind. If a dropped one recurs, it only opens a case."""
     first_of_kind = {dispute.partition(":")[0]: dispute for dispute in reversed(disputes)}
     kept = {*first_of_kind.values(), *disputes[-MOST_DISPUTES:]}
     return tuple(dispute for dispute in disputes if dispute in kept)

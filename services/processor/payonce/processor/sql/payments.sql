@@ -12,14 +12,15 @@ select payment_id::text, array_to_json(history)::text as history
 from payments where payment_id = any(%(ids)s::uuid[]) order by payment_id for update
 
 -- name: replace_histories
--- `histories` has a line for each payment: its id and its steps, parted by tabs.
+-- `histories` has a line for each payment: its id and its steps, separated by tabs.
 update payments set history = parts[2:]::json[]
 from (select string_to_array(string_to_table(%(histories)s, E'\n'), E'\t')) as given (parts)
 where payment_id = parts[1]::uuid
 
 -- name: store
--- An admission that meets a row has lost a race for the id. It changes nothing, and the caller starts over.
--- Both parameters have a line for each payment, and tabs part its steps. Compact JSON holds neither raw.
+-- If a new payment's id already has a row, another copy admitted it first. Nothing changes, and the caller
+-- starts again. Both parameters have one line for each payment, with tabs between its steps. That is safe,
+-- because compact JSON contains no raw tab or line feed.
 insert into payments as stored (
     payment_id, merchant_id, wallet_id, batch_id, kind, currency, amount_minor, account, reference, refund_of,
     provider, provider_account, receipt_scope, created_at, version, status, reason, provider_reference, receipt, proven,
@@ -47,7 +48,8 @@ on conflict (payment_id) do update set
 where excluded.history[1] ->> 'event' <> 'requested'
 
 -- name: lock_receipts
--- An index keeps two proofs from sharing a receipt. An operator's is outside it, and takes its turn here.
+-- A unique index stops two proven payments from sharing a receipt. It does not cover a receipt that an
+-- operator typed, so such a receipt takes this lock alone.
 select case when %(alone)s then pg_advisory_xact_lock(hashtext('receipts'), 0)
             else pg_advisory_xact_lock_shared(hashtext('receipts'), 0) end
 
@@ -57,7 +59,7 @@ from payments
 where receipt = any(array(select jsonb_array_elements_text(%(receipts)s::jsonb)))
 
 -- name: quiet_by_reference
--- A person's decision does not end the provider's work: it may yet pay, or reject.
+-- It includes payments that an operator decided, because the provider may still pay or reject them.
 select snapshot::text from payments
 where (status in ('pending', 'unknown', 'escalated') or reason = 'decided_by_operator')
   and provider_reference = any(%(references)s)

@@ -1,7 +1,7 @@
 -- name: to_hold
--- A fragment: the two queries below read from it. A case that allows a resend may have been resent too.
--- Each payment is held once, so that an operator's "send it again" stands. A customer who asks for a prompt
--- after the hold was requested is not repeating an old one.
+-- The next two queries read from this one. It includes a case that allows a resend, because that resend may
+-- have happened in the lost time. Each payment is held only once, so that an operator can then resend it.
+-- It leaves out a collection that was requested after the hold, because that cannot be an old prompt.
 select payment_id, provider, status, wake_at, hold.requested_by
 from payments join providers.unsent_holds as hold using (provider)
 where status not in ('succeeded', 'failed', 'cancelled') and reason is distinct from 'held_after_restore'
