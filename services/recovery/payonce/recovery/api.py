@@ -1,4 +1,4 @@
-"""The operators' API for cases and providers."""
+"""The operators' API for cases and connectors."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Literal, Self
@@ -28,7 +28,7 @@ from payonce.schemas.ids import Slug, Uuid
 CaseId = Annotated[Uuid, Path(alias="id")]
 Explanation = Annotated[Remark, StringConstraints(strip_whitespace=True, min_length=1)]
 
-_STATUS_OF = {"case_not_found": 404, "own_decision": 403, "unknown_operator": 422}
+_HTTP_STATUS_OF_REFUSAL = {"case_not_found": 404, "own_decision": 403, "unknown_operator": 422}
 
 
 class OnCase(Body):
@@ -82,13 +82,13 @@ def _owner(body: Assignment | BulkAction, caller: str) -> str | None:
     return body.owner if "owner" in body.model_fields_set else caller
 
 
-async def _on_one(
+async def _act_on_one(
     write: Write, case_id: str, body: OnCase, act: Callable[[Selection], Awaitable[Acted]]
 ) -> Response:
     async def action() -> Case:
         acted = await act({case_id: body.version})
         if refusal := acted.refused.get(case_id):
-            raise Problem(_STATUS_OF.get(refusal.code, 409), refusal.code, str(refusal))
+            raise Problem(_HTTP_STATUS_OF_REFUSAL.get(refusal.code, 409), refusal.code, str(refusal))
         return acted.done[0]
 
     return await write.once(action)
@@ -115,39 +115,39 @@ def case_router(case_service: CaseService) -> APIRouter:
     @router.post("/Cases/{id}/assign", response_model=Case)
     async def assign(write: OperatorWrite, case_id: CaseId, body: Assignment | None = None) -> Response:
         owner = _owner(body or Assignment(), write.caller)
-        return await _on_one(
+        return await _act_on_one(
             write, case_id, body or OnCase(), lambda one: case_service.assign(write.caller, one, owner)
         )
 
     @router.post("/Cases/{id}/recheck", response_model=Case)
     async def recheck(write: OperatorWrite, case_id: CaseId, body: OnCase | None = None) -> Response:
-        return await _on_one(
+        return await _act_on_one(
             write, case_id, body or OnCase(), lambda one: case_service.recheck(write.caller, one)
         )
 
     @router.post("/Cases/{id}/decision", response_model=Case)
     async def decide(write: OperatorWrite, case_id: CaseId, body: Decide) -> Response:
         decision = (body.outcome, body.evidence, body.receipt)
-        return await _on_one(
+        return await _act_on_one(
             write, case_id, body, lambda one: case_service.decide(write.caller, one, *decision)
         )
 
     @router.post("/Cases/{id}/approve", response_model=Case)
     async def approve(write: OperatorWrite, case_id: CaseId, body: OnCase | None = None) -> Response:
-        return await _on_one(
+        return await _act_on_one(
             write, case_id, body or OnCase(), lambda one: case_service.approve(write.caller, one)
         )
 
     @router.post("/Cases/{id}/reject", response_model=Case)
     async def reject(write: OperatorWrite, case_id: CaseId, body: Rejection | None = None) -> Response:
         reason = body.reason if body else None
-        return await _on_one(
+        return await _act_on_one(
             write, case_id, body or OnCase(), lambda one: case_service.reject(write.caller, one, reason)
         )
 
     @router.post("/CaseActions", response_model=BulkResult)
     async def act_on_many(write: OperatorWrite, body: BulkAction) -> Response:
-        """The same action on many cases. Those that refuse it are listed, and the rest go ahead."""
+        """Takes the same action on many cases. The reply lists those that refused it. The rest change."""
 
         async def action() -> BulkResult:
             acted = await _act_on_many(case_service, write.caller, body)
@@ -182,7 +182,7 @@ def provider_router(service: ConnectorService) -> APIRouter:
     async def pause_or_resume(
         write: OperatorWrite, name: str, action: Literal["pause", "resume"]
     ) -> Response:
-        """A pause stops submits until someone resumes. Queries go on."""
+        """A pause stops the connector's submits until an operator resumes it. Queries continue."""
         if name not in service.connectors:
             raise Problem(404, "provider_not_found", f"The connectors are {', '.join(service.connectors)}.")
         return await write.once(lambda: service.set_paused(write.caller, name, action == "pause"))

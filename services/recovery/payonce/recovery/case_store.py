@@ -1,4 +1,4 @@
-"""Cases in Postgres. The live path and the catch-up end in the same write."""
+"""Stores cases in Postgres. Normal processing and the catch-up both use the same `apply`."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ _HISTORY = TypeAdapter(list[Step])
 
 
 class CaseFlag(Event):
-    """All that is read of a snapshot whose payment has never had a case."""
+    """The only fields that recovery reads from a snapshot if its payment has never had a case."""
 
     status: Status
     has_case: bool = False
@@ -40,13 +40,13 @@ def case_snapshot_reader(kafka: KafkaSettings) -> Read[Payment]:
 
 
 async def follow_payments(change: Change, records: Sequence[Record[Payment]]) -> None:
-    """Opens, updates and closes cases as their payments move."""
+    """Opens, updates and closes cases as their payments change."""
     ids = uuid_array({record.event.payment_id for record in records})
     rows = await fetch_all(change.connection, SQL["lock_for_payments"], ids=ids)
     stored = sorted(read_cases(rows), key=lambda case: case.payment_version)
     latest, changed = {case.payment_id: case for case in stored}, []
     for record in records:
-        # Each at its own moment, so that a payment's cases are listed in the order that they opened.
+        # Read the clock for each record, so that a payment's cases are listed in the order they opened.
         if case := follow(latest.get(record.event.payment_id), record.event, utc_now()):
             latest[case.payment_id] = case
             changed.append(case)
@@ -55,7 +55,10 @@ async def follow_payments(change: Change, records: Sequence[Record[Payment]]) ->
 
 
 def read_cases(rows: Sequence[dict[str, str]]) -> list[Case]:
-    """An unknown field is refused, because the case's next version would be written without it."""
+    """Parses stored cases.
+
+    An unknown field is an error, because we would otherwise write the next version without that field.
+    """
     return [Case.model_validate_json(row["snapshot"], extra="forbid") for row in rows]
 
 
@@ -66,7 +69,7 @@ async def with_histories(connection: Connection, cases: Sequence[Case]) -> list[
 
 
 async def save(change: Change, cases: Sequence[Case]) -> list[Case]:
-    """Stores and publishes the snapshots, with the decision of each that is an approval."""
+    """Stores and publishes the snapshots. For each approval, it also publishes the decision."""
     if not cases:
         return []
     snapshots = await with_histories(change.connection, cases)
@@ -77,5 +80,5 @@ async def save(change: Change, cases: Sequence[Case]) -> list[Case]:
 
 
 async def apply(connection: Connection, snapshots: Sequence[Case]) -> None:
-    """The highest version wins."""
+    """Stores each snapshot, unless a higher version of its case is already stored."""
     await execute(connection, SQL["store"], cases=json_array(snapshots))

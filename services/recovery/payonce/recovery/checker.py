@@ -1,11 +1,12 @@
-"""Asks one provider about its quiet payments. Any number of copies share the work."""
+"""Queries one connector about payments whose outcome has not arrived. Copies share the work."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Self
 
+from psycopg.rows import DictRow
 from pydantic_core import to_json
 
 from payonce.providers.connector_store import UNRECORDED_ACCOUNT, register, without_source
@@ -36,8 +37,8 @@ from payonce.schemas.topics import Topic
 
 SQL = load_queries("payonce.recovery", "checks")
 
-MOST_IN_FLIGHT = 200  # for each provider, in each copy
-_GATHER_SECONDS = 0.02  # lets answers that trickle in share a transaction
+MOST_IN_FLIGHT = 200  # for each connector, in each copy
+_GATHER_SECONDS = 0.02  # lets answers that arrive close together share a transaction
 _IDLE_SECONDS = 0.25
 
 
@@ -49,32 +50,47 @@ async def take_needs(change: Change, records: Sequence[Record[RecoveryNeeded]]) 
 
 
 async def prompt(connection: Connection, payment_ids: Sequence[str]) -> None:
-    """Has each payment asked about once more, as soon as the gate allows."""
+    """Asks for one extra query about each payment, as soon as the gate allows it."""
     if payment_ids:
-        await execute(connection, SQL["prompt"], ids=uuid_array(payment_ids))
+        await execute(connection, SQL["request_extra_query"], ids=uuid_array(payment_ids))
+
+
+@dataclass(frozen=True)
+class _CheckUpdate:
+    """The new state of one row of `checks`. The query `update_checks` reads these fields by name."""
+
+    payment_id: str
+    version: int  # the payment's version when the schedule began
+    done: int
+    due_at: datetime | None
+    served: datetime | None = None  # the `prompted_at` of the extra query that is no longer needed
+    not_before: datetime | None = None
 
 
 @dataclass(frozen=True)
 class _Job:
+    """A check that is due, with its payment and the plan for it."""
+
     payment_id: str
     version: int
     check: Check
     payment: Payment | None
     plan: Plan
 
-    def carried_out(self) -> dict[str, Any]:
-        return self._move(done=self.plan.done, due_at=self.plan.due_at, served=self.check.prompted_at)
+    def carried_out(self) -> _CheckUpdate:
+        return _CheckUpdate(
+            self.payment_id, self.version, self.plan.done, self.plan.due_at, served=self.check.prompted_at
+        )
 
-    def postponed(self, until: datetime) -> dict[str, Any]:
-        """A question that got no answer costs no check."""
-        return self._move(done=self.check.done, due_at=self.check.due_at, not_before=until)
-
-    def _move(self, **columns: Any) -> dict[str, Any]:
-        return {"payment_id": self.payment_id, "version": self.version, **columns}
+    def postponed(self, until: datetime) -> _CheckUpdate:
+        """Leaves the schedule as it is, because a query that got no answer does not use up a check."""
+        return _CheckUpdate(
+            self.payment_id, self.version, self.check.done, self.check.due_at, not_before=until
+        )
 
 
 class Checker:
-    """One loop starts queries and another records their answers, so a slow query holds up no other."""
+    """One loop starts queries and another records their answers, so a slow query delays no other."""
 
     def __init__(self, settings: Settings, database: Database, session: Session) -> None:
         self._settings = settings
@@ -92,7 +108,7 @@ class Checker:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        # A stop or a crash costs nothing: the leases run out, and the questions are asked again.
+        # It is safe to drop these queries. Their leases expire, and then they are made again.
         for query in self._queries:
             query.cancel()
         await asyncio.gather(*self._queries, return_exceptions=True)
@@ -102,7 +118,7 @@ class Checker:
         process.keep_running(f"{self._name} answers", self._record_answers)
         process.keep_running(f"{self._name} rechecks", self._recheck_after_outage, pause=2)
         process.keep_running(f"{self._name} password", self._note_password, pause=3)
-        process.keep_running(f"{self._name} check times", self._heal_times, pause=5)
+        process.keep_running(f"{self._name} check times", self._reset_impossible_times, pause=5)
 
     async def _start_queries(self) -> None:
         room = MOST_IN_FLIGHT - len(self._queries)
@@ -130,47 +146,61 @@ class Checker:
         done = [query for query in self._queries if query.done()]
         try:
             if done:
-                await self._record([(self._queries[query], query.result()) for query in done])
+                await self._save_answers([(self._queries[query], query.result()) for query in done])
         finally:
-            # Answers that could not be recorded are dropped, and asked for again when their leases end.
+            # If the answers could not be recorded, drop them. The queries are made again when their leases
+            # expire.
             for query in done:
                 del self._queries[query]
             self._recorded.set()
         await asyncio.sleep(_GATHER_SECONDS)
 
     async def _recheck_after_outage(self) -> None:
-        """When a breaker closes, the provider may know about the cases that its outage left."""
+        """When a breaker closes, queries the escalated payments again.
+
+        The outage may be the reason why they became cases, and the provider may be able to answer now.
+        """
         async with self._database.connection() as connection:
             recovered_at = (await read_gate(connection, self._name)).recovered_at
-            # An outage may have ended while this copy was down, so it looks back an hour.
+            # Look back an hour, because an outage may have ended while this copy was down.
             if recovered_at == self._rechecked_for or recovered_at < utc_now() - timedelta(hours=1):
                 return
             rows = await fetch_all(connection, SQL["escalated_payments"], connector=self._name)
             await prompt(connection, [row["payment_id"] for row in rows])
         self._rechecked_for = recovered_at
-        # Those queries may meet a throttle, whose end would start them all again.
+        # These queries may be throttled. The end of the throttle would close a breaker and start them all
+        # again, so wait before the next round.
         await asyncio.sleep(min(300, max(self._schedule)))
 
     async def _note_password(self) -> None:
-        """The console has no credentials, so only the gate can tell it that a refused one is still set."""
+        """Tells the gate if this copy still has a refused password.
+
+        The console has no credentials, so it can learn this only from the gate.
+        """
         async with self._database.transaction() as connection:
             if self._session.password_digest in (await read_gate(connection, self._name)).password.refused:
                 await note_password(connection, self._session)
 
-    async def _heal_times(self) -> None:
+    async def _reset_impossible_times(self) -> None:
         now = utc_now()
         furthest = now + longest_wait(self._schedule, self._settings.lease_seconds)
         soon = now + timedelta(seconds=self._schedule[0])
         async with self._database.connection() as connection:
-            await execute(connection, SQL["heal"], connector=self._name, furthest=furthest, soon=soon)
+            await execute(
+                connection, SQL["reset_impossible_times"], connector=self._name, furthest=furthest, soon=soon
+            )
 
     async def _take_jobs(self, room: int) -> list[_Job] | None:
-        """Finishes the checks that need no query, and returns the rest, leased. None: there is no work."""
+        """Finishes the due checks that need no query. Leases and returns those that may be queried now.
+
+        Returns None if no check is due, or if the gate allows no query.
+        """
         async with changing(self._database) as change:
             connection = change.connection
             turn = await begin_turn(connection, self._session, queries=True)
             now, limit = turn.now, min(room, turn.limit)
-            # While the password holds payouts' queries back, look past them for the collections'.
+            # The password guard may be blocking queries about payouts. Then fetch more rows, so that we reach
+            # the collections behind them.
             held_back = turn.share(Kind.PAYOUT) < limit
             rows = await fetch_all(
                 connection,
@@ -184,24 +214,24 @@ class Checker:
                 return None
             asking: list[_Job] = []
             finished: list[_Job] = []
-            barred: list[_Job] = []
-            for job in (self._job(row, now) for row in rows):
+            blocked: list[_Job] = []
+            for job in (self._plan_job(row, now) for row in rows):
                 if not (job.plan.ask and job.payment):
                     finished.append(job)
                 elif len(asking) == limit:
                     break
                 else:
                     own = without_source(job.payment.provider_account or UNRECORDED_ACCOUNT) in self._accounts
-                    (asking if own and turn.take(job.payment.kind) else barred).append(job)
+                    (asking if own and turn.take(job.payment.kind) else blocked).append(job)
             until = now + timedelta(seconds=self._settings.lease_seconds)
             await execute(
                 connection, SQL["lease"], ids=uuid_array(job.payment_id for job in asking), until=until
             )
-            await self._finish(change, finished, barred, now, retry_seconds=self._schedule[0])
+            await self._finish(change, finished, blocked, now, retry_seconds=self._schedule[0])
             await end_turn(connection, self._session, turn)
         return asking
 
-    def _job(self, row: dict[str, Any], now: datetime) -> _Job:
+    def _plan_job(self, row: DictRow, now: datetime) -> _Job:
         check = Check(row["attempt"], row["done"], row["due_at"], row["prompted_at"])
         payment = Payment.model_validate_json(row["snapshot"]) if row["snapshot"] else None
         planned = (
@@ -209,7 +239,7 @@ class Checker:
         )
         return _Job(row["payment_id"], row["version"], check, payment, planned)
 
-    async def _record(self, results: Sequence[tuple[_Job, Evidence]]) -> None:
+    async def _save_answers(self, results: Sequence[tuple[_Job, Evidence]]) -> None:
         now = utc_now()
         answered = [(job, answer) for job, answer in results if answer.outcome not in UNANSWERED]
         unanswered = [job for job, answer in results if answer.outcome in UNANSWERED]
@@ -222,22 +252,29 @@ class Checker:
     async def _finish(
         self, change: Change, done: list[_Job], unanswered: list[_Job], now: datetime, *, retry_seconds: float
     ) -> None:
-        """Each unanswered job is tried again later, unless it has waited so long that a person must look."""
+        """Stores the new state of these checks.
+
+        Each unanswered job is tried again later. If it has already waited too long, it is escalated instead.
+        """
         finished, postponed = done.copy(), []
         for job in unanswered:
             if job.payment and (last := give_up(job.check, job.payment, self._schedule, now)):
                 finished.append(replace(job, plan=last))
             else:
                 postponed.append(job.postponed(now + timedelta(seconds=retry_seconds)))
-        await _move(change, finished, postponed)
+        await _update_checks(change, finished, postponed)
 
 
-async def _move(change: Change, jobs: Sequence[_Job], postponed: Iterable[dict[str, Any]]) -> None:
-    """A schedule ends in the transaction that escalates, so the payment always has an owner."""
-    moves = [*(job.carried_out() for job in jobs), *postponed]
-    if not moves:
+async def _update_checks(change: Change, jobs: Sequence[_Job], postponed: Iterable[_CheckUpdate]) -> None:
+    """Updates the checks, and publishes their escalations.
+
+    One transaction both ends a schedule and escalates its payment, so a crash cannot leave the payment with
+    neither a check nor a case.
+    """
+    updates = [*(job.carried_out() for job in jobs), *postponed]
+    if not updates:
         return
-    await execute(change.connection, SQL["move"], moves=to_json(moves).decode())
+    await execute(change.connection, SQL["update_checks"], updates=to_json(updates).decode())
     await execute(change.connection, SQL["forget_finished"], ids=uuid_array(job.payment_id for job in jobs))
     escalations = [
         Escalation(

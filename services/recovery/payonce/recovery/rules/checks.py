@@ -1,4 +1,7 @@
-"""What to do next about a quiet payment: wait, ask, or hand it to a person. Never send."""
+"""Decides what to do next about a payment that has no outcome: wait, query or escalate.
+
+Recovery never sends a payment.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,21 +9,21 @@ from datetime import datetime, timedelta
 
 from payonce.schemas.payments import FINAL, QUIET, Payment, Status
 
-_LEAST_PATIENCE_SECONDS = 3600
+_MIN_GIVE_UP_SECONDS = 3600
 _CLOCK_SKEW_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Check:
     attempt: int
-    done: int  # steps of the schedule behind it
+    done: int  # how many checks of the schedule are done
     due_at: datetime | None
     prompted_at: datetime | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What to do now, and where the schedule stands afterwards. No `due_at` ends it."""
+    """What to do now, and the state of the schedule afterwards. If `due_at` is None, the schedule ends."""
 
     ask: bool = False
     escalate: str | None = None
@@ -29,25 +32,30 @@ class Plan:
 
 
 def plan(check: Check, payment: Payment, can_ask: bool, schedule: Sequence[float], now: datetime) -> Plan:
-    """The schedule's first wait is over before a check first falls due."""
+    """Plans the next step. When a check is first due, the schedule's first wait has already passed."""
     extra = check.prompted_at is not None and can_ask
     if payment.status not in QUIET:
-        # What only a person's word settled, the provider can still contradict.
+        # If only an operator settled the payment, the provider can still contradict that decision. So an
+        # extra query is still useful.
         return Plan(
             ask=extra and payment.status in FINAL and bool(payment.open_attempts) and not payment.proven
         )
-    # A later attempt has its own timer, and will come with its own schedule.
+    # The schedule has ended, or it belongs to an earlier attempt. A later attempt has its own timer, and will
+    # get its own schedule.
     if check.due_at is None or check.attempt != payment.attempt:
         return Plan(ask=extra)
     if now < check.due_at:
         return Plan(ask=extra, done=check.done, due_at=check.due_at)
 
     if can_ask and check.done < len(schedule):
-        # After the last query comes the first wait again, for an answer that arrives by callback.
+        # After the last query, we use the first wait again, because the answer to a query may arrive by
+        # callback.
         wait = schedule[(check.done + 1) % len(schedule)]
         return Plan(ask=True, done=check.done + 1, due_at=now + timedelta(seconds=wait))
     if not can_ask and check.done == 0:
-        # Only a callback can settle it. The first three waits outlast a prompt and a slow callback.
+        # We cannot query this payment, for example because the provider never gave us a reference. Wait for a
+        # callback and then escalate. The first three waits together are long enough for a prompt and a slow
+        # callback.
         return Plan(done=1, due_at=now + timedelta(seconds=sum(schedule[1:3])))
     if payment.status is Status.ESCALATED:
         return Plan(ask=extra)
@@ -55,16 +63,18 @@ def plan(check: Check, payment: Payment, can_ask: bool, schedule: Sequence[float
 
 
 def longest_wait(schedule: Sequence[float], lease_seconds: float) -> timedelta:
-    """How far ahead a check's next step can lie, unless a wrong clock wrote it."""
+    """The longest time until a check's next step. Only a wrong clock can have written a later time."""
     return timedelta(seconds=max(*schedule, sum(schedule[1:3]), lease_seconds) + _CLOCK_SKEW_SECONDS)
 
 
 def give_up(check: Check, payment: Payment, schedule: Sequence[float], now: datetime) -> Plan | None:
-    """After a query that got no answer. None: it costs no check, and is asked again.
+    """Decides whether to give up after a query that got no answer.
 
-    One that is never answered must not keep its payment from a person for good.
+    Usually it returns None: the query does not use up a check, and is made again. But a person must see the
+    payment in the end, even if its query is never answered. So after a long time, it returns a plan that
+    drops the query. If the query was a scheduled one, the plan also ends the schedule and escalates.
     """
-    too_old = now - timedelta(seconds=max(sum(schedule), _LEAST_PATIENCE_SECONDS))
+    too_old = now - timedelta(seconds=max(sum(schedule), _MIN_GIVE_UP_SECONDS))
     due_at = check.due_at if check.due_at and check.due_at <= now else None
     if (due_at or check.prompted_at or now) >= too_old:
         return None
