@@ -13,7 +13,7 @@ from payonce.cli.running import require_local_extra
 if TYPE_CHECKING:
     from payonce.local.stack import Stack
 
-_STORY_NEEDS = ("ingest", "processor", "recovery", "ledger")
+_DEMO_PROCESSES = ("ingest", "processor", "recovery", "ledger")
 
 
 def demo(
@@ -30,11 +30,11 @@ def demo(
     note("Starting Kafka, Postgres, the services and simulated providers. No real money moves.")
     note("")
     try:
-        with throwaway(processes=PROCESSES if keep else _STORY_NEEDS, environment=SHORT_TIMINGS) as stack:
+        with throwaway(processes=PROCESSES if keep else _DEMO_PROCESSES, environment=SHORT_TIMINGS) as stack:
             case = tell(stack, say)
             if keep:
                 with suppress(KeyboardInterrupt):
-                    _invite(stack, case["caseId"])
+                    _print_next_steps(stack, case["caseId"])
                     while True:
                         signal.pause()
     except WentAstray as error:
@@ -42,10 +42,10 @@ def demo(
         raise typer.Exit(1) from None
 
 
-def _invite(stack: "Stack", case_id: str) -> None:
+def _print_next_steps(stack: "Stack", case_id: str) -> None:
     for line in (
         "",
-        f"The console is at {stack.recovery_url}. One operator decides the case, and the other approves:",
+        f"The console is at {stack.console_url}. One operator decides the case, and the other approves:",
         *(f"  operator-{number} signs in with {key}" for number, key in enumerate(stack.operator_keys, 1)),
         "Or, from another terminal:",
         f"  export PAYONCE_DIR={shlex.quote(str(stack.folder.path))}",
