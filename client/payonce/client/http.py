@@ -1,4 +1,4 @@
-"""A blocking client of the three HTTP APIs, which keeps their rules for retrying."""
+"""A blocking client for Payonce's HTTP APIs. It follows their rules for safe retries."""
 
 import time
 import uuid
@@ -15,7 +15,7 @@ PAGE_SIZE = 500
 
 
 class Refused(Fatal):
-    """The API answered with a 4xx that asking again would not change."""
+    """The API answered with a 4xx status. Sending the same request again would get the same answer."""
 
     def __init__(self, message: str, status: int, problem: Mapping[str, Any]) -> None:
         super().__init__(message)
@@ -25,7 +25,10 @@ class Refused(Fatal):
 
 
 def path(template: str, *parts: object) -> str:
-    """`path("/api/Cases/{}/assign", case_id)`, with each part kept to one segment."""
+    """Fills in a URL path, as in `path("/api/Cases/{}/assign", case_id)`.
+
+    Each part is escaped, so that it cannot become more than one segment of the path.
+    """
     return template.format(*(quote(str(part), safe="").replace(".", "%2E") for part in parts))
 
 
@@ -34,7 +37,11 @@ def is_loopback(url: str) -> bool:
 
 
 class Client:
-    """Safe to share between threads. `key_setting` is the variable to name if the key is refused."""
+    """A client for one API. Threads can share it.
+
+    `key_setting` is the name of the setting that holds the key. The error names it if the key is refused.
+    `patience_seconds` is how long the client retries a request.
+    """
 
     def __init__(
         self, url: str, key: str, *, key_setting: str = "the key", patience_seconds: float = 15
@@ -46,7 +53,7 @@ class Client:
             self._http = httpx.Client(
                 base_url=url,
                 headers={"Authorization": f"Bearer {key}"},
-                timeout=httpx.Timeout(90, connect=5),  # outlasts the longest `?wait=`
+                timeout=httpx.Timeout(90, connect=5),  # longer than the longest `?wait=`
                 trust_env=not is_loopback(url),
             )
         except httpx.InvalidURL as error:
@@ -66,7 +73,7 @@ class Client:
         return self._json(response) if response.content else None
 
     def items(self, path: str, /, *, under: str = "items", **query: Any) -> Iterator[Any]:
-        """Every item of a paged list, fetching a page only when it is reached."""
+        """Yields every item of a paged list. Each page is fetched only when it is needed."""
         query = {"limit": PAGE_SIZE, **query}
         while True:
             page = self.get(path, **query)
@@ -84,7 +91,10 @@ class Client:
         body: object = None,
         key: str | None = None,
     ) -> httpx.Response:
-        """Sends the same bytes under the same Idempotency-Key until there is an answer."""
+        """Sends a request, and retries it after a temporary error.
+
+        Every retry sends the same bytes with the same Idempotency-Key, so the request acts at most once.
+        """
         writes = method != "GET"
         request = self._http.build_request(
             method,
@@ -96,30 +106,30 @@ class Client:
             else {},
         )
         deadline = time.monotonic() + self._patience_seconds
-        doubt = ""
+        warning = ""
         pause = 0.1
         while True:
             try:
                 response = self._http.send(request)
             except httpx.TransportError as error:
-                trouble = f"No answer from {self.url} ({error}). Check that it is running."
+                message = f"No answer from {self.url} ({error}). Check that it is running."
                 may_have_acted = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
             else:
                 if response.is_success:
                     return response
                 problem = _problem(response)
-                trouble = self._explain(response, problem)
-                if not _is_passing(response):
-                    raise Refused(trouble + doubt, response.status_code, problem)
+                message = self._explain(response, problem)
+                if not _is_temporary(response):
+                    raise Refused(message + warning, response.status_code, problem)
                 may_have_acted = response.status_code != 429
                 if (asked := response.headers.get("Retry-After", "")).isdecimal():
                     pause = int(asked)
             if writes and may_have_acted:
-                doubt = (
+                warning = (
                     " An earlier try may have been carried out, so look before you send it under a new id."
                 )
             if time.monotonic() + pause > deadline:
-                raise Fatal(trouble + doubt)
+                raise Fatal(message + warning)
             time.sleep(pause)
             pause = min(max(pause * 2, 0.1), 2)
 
@@ -140,8 +150,9 @@ class Client:
         return f"{sentence} Check {self._key_setting}." if response.status_code == 401 else sentence
 
 
-def _is_passing(response: httpx.Response) -> bool:
-    # Of the conflicts, only "this key's first request is still running" says when to come back.
+def _is_temporary(response: httpx.Response) -> bool:
+    # Only one kind of 409 is temporary: the first request with this Idempotency-Key is still running. It is
+    # the only 409 that has a Retry-After header.
     in_flight = response.status_code == 409 and "Retry-After" in response.headers
     return response.is_server_error or response.status_code in (408, 429) or in_flight
 

@@ -1,4 +1,7 @@
-"""Whether a provider may be called now: its rate limit, its breakers and its pauses. Pure."""
+"""A connector's gate, which decides whether a call may start now.
+
+The gate holds the rate limit, the breakers and the pauses. This module does no I/O.
+"""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
@@ -15,10 +18,12 @@ from payonce.schemas.requests import Kind
 FAILURES_TO_TRIP = 5
 LONGEST_COOLDOWN_SECONDS = 15
 _BURST_SECONDS = 0.25
-# Queries go first, up to this share of the rate, so neither they nor submits can starve the other.
+# Queries have priority, but may use only this share of the rate limit. So queries cannot starve submits, and
+# submits cannot starve queries.
 _QUERY_SHARE = 0.5
 
-# Collections use other credentials, products and balances than outgoing payments (payouts and refunds).
+# A provider may use different credentials, products and balances for collections than for outgoing payments
+# (payouts and refunds). So one direction can fail while the other works.
 Direction = Literal["collections", "outgoing"]
 BreakerName = Literal["submits", "queries"] | Direction
 DIRECTIONS: tuple[Direction, ...] = ("collections", "outgoing")
@@ -34,8 +39,9 @@ class Breaker(GatePart):
     probes: int = 0
     next_probe_at: AwareDatetime = NEVER
     recovered_at: AwareDatetime = NEVER  # when it last closed
-    paused_until: AwareDatetime = NEVER  # by a throttle or a fault of ours
-    # A throttle can last an hour, so only the pause's length tells it from a wrong clock's work.
+    paused_until: AwareDatetime = NEVER  # the end of an automatic pause
+    # The length of that pause. A real throttle can last an hour, so we need the length to tell whether a
+    # distant `paused_until` was written by a wrong clock.
     pause_seconds: float = FAULT_PAUSE_SECONDS
 
     @property
@@ -43,11 +49,15 @@ class Breaker(GatePart):
         return self.failures >= FAILURES_TO_TRIP
 
     def failing(self, now: datetime) -> bool:
-        """Tripped, and not merely for want of a call to probe with."""
+        """Whether the breaker is tripped and was probed recently.
+
+        A breaker also stays tripped when there is no call to probe with. After a minute, that no longer
+        counts as failing.
+        """
         return self.tripped and now < max(self.next_probe_at, self.paused_until) + timedelta(minutes=1)
 
     def lets_through(self, calls: int, now: datetime) -> int:
-        """Once tripped, one at a time, as a probe."""
+        """Returns how many of `calls` may start. A tripped breaker allows one at a time, as a probe."""
         if now < self.paused_until:
             return 0
         return min(calls, int(now >= self.next_probe_at)) if self.tripped else calls
@@ -59,7 +69,7 @@ class Breaker(GatePart):
         return self._with(probes=self.probes + 1, next_probe_at=now + cooldown)
 
     def after_calls(self, answered: Iterable[bool], now: datetime) -> Self:
-        # These calls began before the pause, so they cannot say that its cause is gone.
+        # These calls started before the pause, so they do not show that its cause is gone.
         if now < self.paused_until:
             return self
         failures = self.failures
@@ -71,7 +81,10 @@ class Breaker(GatePart):
         return after._with(recovered_at=now) if self.tripped and not after.tripped else after
 
     def pause(self, until: datetime, seconds: float) -> Self:
-        """Trips it too, so that one call, not a backlog, finds out whether the cause is gone."""
+        """Pauses the breaker and also trips it.
+
+        When the pause ends, a single probe then tests whether the cause is gone, and not the whole backlog.
+        """
         if until <= self.paused_until:
             return self
         return self._with(paused_until=until, pause_seconds=seconds, failures=FAILURES_TO_TRIP, probes=0)
@@ -92,11 +105,13 @@ class Gate(GatePart):
     query_tokens: float = 0
     refilled_at: AwareDatetime = NEVER
 
-    # One each, since either API can fail alone. A failing status API must not hold up payments,
-    # and a working one must not let them through to a dead submit API, where each becomes a question.
+    # Submits and queries each have a breaker, because either API can fail alone. A failing status API must
+    # not delay payments. A working status API must not let payments through to a failing submit API, where
+    # each one would end with an unknown outcome.
     submits: Breaker = Breaker()
     queries: Breaker = Breaker()
-    # A fault of ours trips only one of these, and stops only the submits in that direction.
+    # A fault of ours, such as an empty float, trips only one of these two breakers. It stops only the submits
+    # in that direction.
     collections: Breaker = Breaker()
     outgoing: Breaker = Breaker()
 
@@ -108,7 +123,7 @@ class Gate(GatePart):
     @model_validator(mode="before")
     @classmethod
     def _read_older_format(cls, state: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 stores only the end of the outgoing pause."""
+        """Format 1 has no `outgoing` breaker. It stores only the time at which the outgoing pause ends."""
         state = dict(state)
         if until := state.pop("outgoingPausedUntil", None):
             state.setdefault("outgoing", {"pausedUntil": until})
@@ -133,7 +148,7 @@ class Gate(GatePart):
         return probing or bool(self.held_by) or now < self.paused_until(direction)
 
     def condition(self, now: datetime) -> str:
-        """For submits: `held`, `stopped` (by a refused password), `paused`, `tripped` or `ok`."""
+        """The state of submits: `held`, `stopped` (by a refused password), `paused`, `tripped` or `ok`."""
         if self.held_by:
             return "held"
         if self.password.stops_calls(now):
@@ -144,7 +159,7 @@ class Gate(GatePart):
 
     def allowance(self, now: datetime, rate: float, *, queries: bool = False) -> int:
         """How many calls may start now, in both directions together. A `Turn` divides them."""
-        # An operator's pause stops money moving; asking about what has moved goes on.
+        # An operator's pause stops only submits. Queries move no money, so they continue.
         if now < self.submits.paused_until or (self.held_by and not queries):
             return 0
         full = self._refilled(now, rate)
@@ -162,20 +177,20 @@ class Gate(GatePart):
     def spend(self, calls: int, now: datetime, rate: float, *, queries: bool = False) -> Self:
         full = self._refilled(now, rate)
         spent = full._with(tokens=full.tokens - calls, query_tokens=full.query_tokens - calls * queries)
-        return spent._switch("queries" if queries else "submits", lambda breaker: breaker.passed(now))
+        return spent._change_breaker("queries" if queries else "submits", lambda breaker: breaker.passed(now))
 
     def spend_share(self, direction: Direction, now: datetime, *, queries: bool) -> Self:
-        """Calls went in this direction, so its next probe or password test must wait."""
+        """Records that calls started in this direction, so its next probe or password test must wait."""
         gate = self._with(password=self.password.passed(now)) if direction == "outgoing" else self
-        return gate if queries else gate._switch(direction, lambda breaker: breaker.passed(now))
+        return gate if queries else gate._change_breaker(direction, lambda breaker: breaker.passed(now))
 
     def after_calls(self, answered: Iterable[bool], now: datetime, *, queries: bool = False) -> Self:
         name: BreakerName = "queries" if queries else "submits"
-        return self._switch(name, lambda breaker: breaker.after_calls(answered, now))
+        return self._change_breaker(name, lambda breaker: breaker.after_calls(answered, now))
 
     def after_accepted(self, direction: Direction, now: datetime) -> Self:
-        """The provider took a submit in this direction, so the fault that paused it is gone."""
-        return self._switch(direction, lambda breaker: breaker.after_calls([True], now))
+        """The provider accepted a submit in this direction, so the fault that paused it is gone."""
+        return self._change_breaker(direction, lambda breaker: breaker.after_calls([True], now))
 
     def after_password(self, result: PasswordResult, now: datetime) -> Self:
         guard = self.password.after_result(result, now)
@@ -186,11 +201,14 @@ class Gate(GatePart):
         return self if guard is self.password else self._with(password=guard)
 
     def pause(self, name: BreakerName, start: datetime, seconds: float, reason: str | None) -> Self:
-        """A pause of `submits` stops queries too. Of two pauses, the one that ends later gives the reason."""
+        """Starts an automatic pause. Pausing `submits` also stops queries.
+
+        If two pauses overlap, the gate shows the reason of the one that ends later.
+        """
         until = start + timedelta(seconds=seconds)
         others_end = max(self.submits.paused_until, self.collections.paused_until, self.outgoing.paused_until)
         gate = self._with(pause_reason=reason) if name != "queries" and until > others_end else self
-        return gate._switch(name, lambda breaker: breaker.pause(until, seconds))
+        return gate._change_breaker(name, lambda breaker: breaker.pause(until, seconds))
 
     def served(self, merchant_id: str) -> Self:
         return self._with(last_merchant=merchant_id)
@@ -203,9 +221,9 @@ class Gate(GatePart):
         return self._with(held_by=None, pause_reason=None, password=self.password.resume(now), **breakers)
 
     def healed(self, now: datetime) -> Self:
-        """Every time that lies further ahead than it ever could becomes `now`.
+        """Replaces each stored time that is impossibly far in the future with `now`.
 
-        Otherwise one reading of a clock that is an hour fast would stop the provider for an hour.
+        Otherwise, one reading from a clock that is an hour fast would stop the connector for an hour.
         """
         breakers: dict[str, Breaker] = {name: self._breaker(name).healed(now) for name in _BREAKERS}
         refilled_at = plausible(self.refilled_at, now)
@@ -224,5 +242,5 @@ class Gate(GatePart):
         breaker: Breaker = getattr(self, name)
         return breaker
 
-    def _switch(self, name: BreakerName, change: Callable[[Breaker], Breaker]) -> Self:
+    def _change_breaker(self, name: BreakerName, change: Callable[[Breaker], Breaker]) -> Self:
         return self._with(**{name: change(self._breaker(name))})

@@ -8,12 +8,13 @@ from pydantic import ConfigDict
 from payonce.schemas.base import Model
 
 NEVER = datetime(1970, 1, 1, tzinfo=UTC)
-# The copies' clocks may differ by this much, and none of them is wrong.
+# A difference this small between the clocks of two copies is normal.
 _CLOCK_SKEW_SECONDS = 5
 
 
 class GatePart(Model):
-    # During an upgrade, an older copy rewrites the gate and must keep what a newer one stored.
+    # Keep unknown fields. During an upgrade, an older copy rewrites the gate and must not drop what a newer
+    # copy stored.
     model_config = ConfigDict(extra="allow")
 
     def _with(self, **changes: object) -> Self:
@@ -21,6 +22,6 @@ class GatePart(Model):
 
 
 def plausible(stored: datetime, now: datetime, most_seconds_ahead: float = 0) -> datetime:
-    """The stored time, or `now` if it lies so far ahead that only a wrong clock can have written it."""
+    """Returns the stored time, or `now` if only a wrong clock could have written a time so far ahead."""
     furthest = now + timedelta(seconds=most_seconds_ahead + _CLOCK_SKEW_SECONDS)
     return stored if stored <= furthest else now

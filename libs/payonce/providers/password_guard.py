@@ -1,8 +1,10 @@
-"""Keeps a wrong password from being tried until the provider locks it. Pure.
+"""Stops calls that use a wrong password, before the provider locks it. This module does no I/O.
 
-M-Pesa's initiator has such a password. Payouts, refunds and the queries about them carry it, and
-only a call's result, which comes later, says whether it was right. A password is known here only by
-its digest, so that copies with the old and the new setting can run together.
+Some providers lock a password after a few failures. The password is sent with payouts, refunds and the
+queries about them. We learn whether it was right only from the call's result, which may arrive later.
+
+The guard identifies each password by its digest. So while the setting is being changed, copies with the old
+password and copies with the new one can run together.
 """
 
 from datetime import datetime, timedelta
@@ -13,7 +15,7 @@ from pydantic import AwareDatetime, Field
 from payonce.providers.gate_part import NEVER, GatePart, plausible
 from payonce.schemas.evidence import PasswordResult
 
-# How long a test call's result is awaited. If it is lost, another test call goes.
+# How long we wait for the result of a test call. If no result comes, another test call may start.
 TEST_SECONDS = 60
 _NOTE_EVERY_SECONDS = 2
 _IN_USE_SECONDS = 10
@@ -26,8 +28,9 @@ class PasswordGuard(GatePart):
     resumed_at: AwareDatetime = NEVER
     accepted: tuple[str, ...] = ()  # the digests of the last few passwords that worked
 
-    # After a refusal or a change of password, calls go one at a time until the provider accepts one.
-    # Otherwise a typo, or a resume that came too early, would send the whole backlog with a wrong one.
+    # After a refusal or a change of password, calls start one at a time until the provider accepts one.
+    # Otherwise the whole backlog could be sent with a wrong password, after a typo or after an operator
+    # resumed too early.
     testing: bool = False
     next_test_at: AwareDatetime = NEVER
     recovered_at: AwareDatetime = NEVER  # when the last test passed
@@ -41,7 +44,7 @@ class PasswordGuard(GatePart):
         return self._with(next_test_at=now + timedelta(seconds=TEST_SECONDS)) if self.testing else self
 
     def after_result(self, result: PasswordResult, now: datetime) -> Self:
-        """A result counts however late it is read, unless a person has resumed since its call was made."""
+        """Records a result, however old it is. It is ignored if an operator resumed after its call."""
         if result.called_at < self.resumed_at or result.digest in self.refused:
             return self
         if not result.accepted:
@@ -53,12 +56,16 @@ class PasswordGuard(GatePart):
 
     def resume(self, now: datetime) -> Self:
         if not self.refused:
-            # The person has seen no refusal, so one that is still on its way must count.
+            # The operator cannot have seen a refusal yet. Leave `resumed_at` alone, so that a refusal which
+            # is still on its way counts.
             return self._with(next_test_at=NEVER)
         return self._with(refused={}, resumed_at=now, testing=True, next_test_at=NEVER)
 
     def wanted(self, digest: str, now: datetime) -> Self:
-        """Notes that a copy which has work to do has this password, if it is a new or a refused one."""
+        """Records that a copy wants to use this password.
+
+        A new password starts a test. For a refused password, this updates the time that `stops_calls` reads.
+        """
         if self.accepted and not self.testing and digest not in (*self.accepted, *self.refused):
             return self._with(testing=True)
         if digest not in self.refused or now - self.refused[digest] < timedelta(seconds=_NOTE_EVERY_SECONDS):

@@ -1,4 +1,4 @@
-"""Asks the gate which calls may start now, and charges it for those that do."""
+"""Asks a connector's gate which calls may start now, and records the calls that do start."""
 
 from collections import Counter
 from datetime import datetime
@@ -12,7 +12,7 @@ from payonce.schemas.requests import Kind
 
 
 class Turn:
-    """The submits, or the queries, that one copy may start while it holds the gate. Pure."""
+    """The submits, or the queries, that one copy may start while it has the gate locked. Does no I/O."""
 
     def __init__(
         self, gate: Gate, now: datetime, rate: float, password_digest: str | None, *, queries: bool = False
@@ -47,7 +47,7 @@ class Turn:
         self._last_merchant = merchant_id
 
     def spent(self) -> Gate:
-        """The gate after the calls that were taken."""
+        """Returns the gate with the calls of this turn counted against it."""
         moved_on = self._last_merchant != self.gate.last_merchant
         gate = self.gate.served(self._last_merchant) if moved_on else self.gate
         if not self._taken:
@@ -79,7 +79,7 @@ async def end_turn(connection: Connection, session: Session, turn: Turn) -> None
 
 
 async def may_query(connection: Connection, session: Session, kind: Kind) -> bool:
-    """Whether one `session.query` about a payment of this kind may be made now. A yes is counted as a call.
+    """Whether one query about a payment of this kind may start now. If so, the gate counts the call.
 
     Make the query after any surrounding transaction has ended, and give its answer to `observe_queries`.
     """

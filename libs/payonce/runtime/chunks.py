@@ -1,4 +1,4 @@
-"""Long lists, a bounded piece at a time. `itertools.batched` needs Python 3.12."""
+"""Splits a long list into chunks. We cannot use `itertools.batched`, which needs Python 3.12."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar

@@ -1,12 +1,14 @@
-"""Keeps `utc_now` right while one machine's clock is wrong.
+"""Keeps `utc_now` correct even if one machine's clock is wrong.
 
-Copies share times through Postgres: settlement dates, leases, expiries and rate limits. So a process
-starts from Postgres's time, and counts on from there with the monotonic clock, which never jumps.
-Every few seconds it takes the median of three clocks: that running clock, this machine's wall clock
-and Postgres's. A clock that jumps alone is outvoted. If the running clock is the wrong one, as after
-the machine was suspended, the other two correct it.
+Copies share times through Postgres, such as settlement dates, leases, expiries and rate limits. So each
+process takes its starting time from Postgres, and counts from there with the monotonic clock, which never
+jumps. We call the result the running clock.
 
-Each clock is held as an offset: its Unix time minus `time.monotonic()`.
+Every few seconds, the process sets the running clock to the median of three clocks: the running clock itself,
+this machine's wall clock and Postgres's clock. If only one clock jumps, the other two outvote it. This also
+corrects the running clock when it is the wrong one, for example after the machine was suspended.
+
+The code represents each clock as an offset: its Unix time minus `time.monotonic()`.
 """
 
 import time
@@ -62,8 +64,9 @@ class ClockKeeper:
 def vote(running: float | None, wall: float, postgres: tuple[float, float]) -> tuple[float, float]:
     """Returns the running clock's new offset, and how far the wall clock is ahead of Postgres's.
 
-    Postgres read its clock at some moment between our question and its answer, so its offset is a range.
-    Each comparison uses the nearest point of that range. A slow answer therefore moves nothing.
+    Postgres read its clock at some moment between our query and its answer, so we know only a range for its
+    offset. Each comparison uses the nearest point of that range, so a slow answer does not move the running
+    clock.
     """
     nearest_to_wall = median([wall, *postgres])
     difference = wall - nearest_to_wall

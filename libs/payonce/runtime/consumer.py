@@ -1,4 +1,7 @@
-"""Feeds a topic to a service, a batch to a transaction. Postgres's offset is the only position."""
+"""Passes a topic's records to a service, with one Postgres transaction for each batch.
+
+The same transaction stores the offsets. Payonce never reads Kafka's own committed offsets.
+"""
 
 import asyncio
 import json
@@ -26,12 +29,15 @@ T = TypeVar("T")
 _CONSUMED = Counter("payonce_consumed_total", "Records read", ["topic"])
 _LAG = Gauge("payonce_consumer_lag", "Offsets that this copy has still to read", ["topic"])
 _CHECK_EVERY_SECONDS = 2
-_SKIM_SECONDS = 0.5
-_FULL = BATCH_SIZE // 3  # since some consumers want only one record in two or three
-# A lone record is taken at once. A steady trickle shares transactions: one each would use all the CPU.
-_TURN_SECONDS = 0.03
-# Past this, the copy leaves the group, so that one that can reach Postgres gets its partitions.
-_PATIENCE_SECONDS = 5
+_SKIP_UNWANTED_SECONDS = 0.5
+# Less than a whole batch, because some consumers use only one record in two or three.
+_FULL_BATCH = BATCH_SIZE // 3
+# The shortest time between two small batches. A single record is still handled at once, but a steady flow of
+# records shares transactions. One transaction for each record would use all the CPU.
+_SMALL_BATCH_INTERVAL_SECONDS = 0.03
+# If Postgres is unreachable for this long, the copy leaves the consumer group. Its partitions can then go to
+# a copy that can reach Postgres.
+_COMMIT_RETRY_SECONDS = 5
 
 
 Handler = Callable[[Change, Sequence[Record[T]]], Awaitable[None]]
@@ -46,16 +52,18 @@ def start_consumer(
     *,
     after_commit: Callable[[], None] = lambda: None,
 ) -> None:
-    """`handle` may get the same batch again after an Outage, so it must act only through its Change.
+    """Starts a loop that passes the topic's records to `handle`, one batch at a time.
 
-    A Stray record goes to `dead-letter`.
+    After an Outage, `handle` may get the same batch again, so it must act only through its Change. A Stray
+    record goes to `dead-letter` and not to `handle`.
     """
     process.readiness[topic] = False
-    # A new one after each Outage: the client that was given up on may yet call back, and revoke.
+    # Make a new consumer after each Outage. The abandoned Kafka client may still call its callbacks, and must
+    # not revoke the new consumer's partitions.
     process.keep_running(topic, lambda: _Consumer(process, database, topic, read, handle, after_commit).run())
 
 
-class _Moved(Exception):
+class _OffsetMismatch(Exception):
     """The stored offset is not where this copy was reading."""
 
 
@@ -69,24 +77,24 @@ class _Consumer(Generic[T]):
     after_commit: Callable[[], None]
 
     def __post_init__(self) -> None:
-        self._positions: Positions = {}  # of the partitions that this copy holds
+        self._positions: Positions = {}  # only for the partitions that are assigned to this copy
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         self.process.readiness[self.topic] = False
         revoked: list[bool] = []
         joining_since: float | None = None
-        await self._stored([])  # join the group only if there is a database to work with
+        await self._stored_positions([])  # join the group only if the database is reachable
 
         def on_assign(client: confluent_kafka.Consumer, partitions: list[TopicPartition]) -> None:
             nonlocal joining_since
             numbers = [one.partition for one in partitions]
-            stored = asyncio.run_coroutine_threadsafe(self._stored(numbers), loop).result()
+            stored = asyncio.run_coroutine_threadsafe(self._stored_positions(numbers), loop).result()
             for one in partitions:
                 self._positions[one.partition] = stored[one.partition]
                 one.offset = stored[one.partition] or OFFSET_BEGINNING
             client.incremental_assign(partitions)
-            # Every rebalance ends here, even for a copy that is given nothing and stands by.
+            # Every rebalance ends with this callback, even for a standby copy that gets no partitions.
             self.process.readiness[self.topic], joining_since = True, None
 
         def on_revoke(_: confluent_kafka.Consumer, partitions: list[TopicPartition]) -> None:
@@ -103,30 +111,36 @@ class _Consumer(Generic[T]):
             while True:
                 revoked.clear()
                 records, reached = await self._take_wanted(reader)
-                next_turn = time.monotonic() + _TURN_SECONDS
+                next_batch_at = time.monotonic() + _SMALL_BATCH_INTERVAL_SECONDS
                 try:
-                    # A partition that left and came back mid-poll could make the batch start past its offset.
+                    # If a partition was revoked and assigned again during the poll, the batch could start
+                    # after the stored offset and skip records.
                     if revoked and reached:
-                        raise _Moved
-                    await self._commit_patiently(records, reached)
-                except _Moved:
-                    await self._align(reader, everything=True)
+                        raise _OffsetMismatch
+                    await self._commit_with_retries(records, reached)
+                except _OffsetMismatch:
+                    await self._seek_to_stored(reader, everything=True)
                 await _pace(len(records))
-                if 0 < len(records) < _FULL:
-                    await asyncio.sleep(next_turn - time.monotonic())
-                # A restore under an idle partition meets no compare-and-set, so look for one.
+                if 0 < len(records) < _FULL_BATCH:
+                    await asyncio.sleep(next_batch_at - time.monotonic())
+                # A commit notices a restored database, because it compares the stored offsets with ours. An
+                # idle partition has no commits, so we also compare them on a timer.
                 if time.monotonic() - checked > _CHECK_EVERY_SECONDS:
-                    await self._align(reader, everything=False)
+                    await self._seek_to_stored(reader, everything=False)
                     await reader.thread.call(self._report_lag, reader)
                     checked = time.monotonic()
-                # The client would wait for its group for ever, and say nothing.
+                # The Kafka client would wait for ever to join its group, and report no error.
                 if joining_since and time.monotonic() - joining_since > reader.longest_join_seconds:
                     raise Outage(f"Kafka has not let this copy join the group {group}")
 
     async def _take_wanted(self, reader: Reader) -> tuple[list[Record[Any]], Positions]:
-        """Reads on for a moment past markers and unwanted records, which alone are worth no transaction."""
+        """Returns the records that the service wants, and the offsets reached.
+
+        Transaction markers and unwanted records are not worth a Postgres transaction of their own. If a batch
+        has only those, this keeps reading for a moment.
+        """
         reached: Positions = {}
-        deadline = time.monotonic() + _SKIM_SECONDS
+        deadline = time.monotonic() + _SKIP_UNWANTED_SECONDS
         while True:
             batch = await reader.take()
             _CONSUMED.labels(self.topic).inc(len(batch.messages))
@@ -140,7 +154,7 @@ class _Consumer(Generic[T]):
                 return wanted, reached
             await _pace(len(batch.messages))
 
-    async def _stored(self, partitions: list[int]) -> Positions:
+    async def _stored_positions(self, partitions: list[int]) -> Positions:
         async with self.database.connection() as connection:
             stored = await stored_positions(connection, self.topic)
             if not stored.keys() >= set(partitions):
@@ -148,9 +162,12 @@ class _Consumer(Generic[T]):
                 stored = await stored_positions(connection, self.topic)
             return stored
 
-    async def _align(self, reader: Reader, *, everything: bool) -> None:
-        """Seeks to the stored offsets: where they differ, or `everything` after a batch was dropped."""
-        stored = await self._stored(list(self._positions))
+    async def _seek_to_stored(self, reader: Reader, *, everything: bool) -> None:
+        """Seeks to the stored offset of each partition whose position differs from it.
+
+        After a batch was dropped, set `everything` to seek in every partition.
+        """
+        stored = await self._stored_positions(list(self._positions))
         for partition, position in list(self._positions.items()):
             if everything or stored[partition] != position:
                 target = TopicPartition(reader.topic, partition, stored[partition] or OFFSET_BEGINNING)
@@ -164,16 +181,16 @@ class _Consumer(Generic[T]):
             sum(max(0, end - one.offset) for end, one in zip(ends, held, strict=True))
         )
         if held:
-            reader.client.store_offsets(offsets=held)  # for outside lag monitors; never read back
+            reader.client.store_offsets(offsets=held)  # only for external lag monitors; we never read them
 
-    async def _commit_patiently(self, taken: list[Record[Any]], ends: Positions) -> None:
+    async def _commit_with_retries(self, taken: list[Record[Any]], ends: Positions) -> None:
         reached = {
             partition: offset
             for partition, offset in ends.items()
             if offset > self._positions.get(partition, offset)
         }
         records = [record for record in taken if record.message.partition() in reached]
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _COMMIT_RETRY_SECONDS
         while reached:
             try:
                 await self._commit(records, reached)
@@ -197,7 +214,7 @@ class _Consumer(Generic[T]):
                 reached=json.dumps(reached),
             )
             if moved != len(reached):
-                raise _Moved
+                raise _OffsetMismatch
             valid = []
             for record in records:
                 if isinstance(record.event, Stray):
@@ -209,4 +226,4 @@ class _Consumer(Generic[T]):
 
 
 async def _pace(records: int) -> None:
-    await let_work_gather(records, full=records >= _FULL)
+    await let_work_gather(records, full=records >= _FULL_BATCH)

@@ -1,18 +1,19 @@
-"""The ways in which the runtime's work can go wrong, by what the caller should do.
+"""The errors that the runtime raises, grouped by what the caller should do.
 
-Outage  wait and try again; the input is not at fault
-Fatal   stop the process; a person must change something
-  TopicsLost  the kind of Fatal that `payonce rebuild-topics` puts right
+Outage        Wait and try again. The input is not the cause.
+Fatal         Stop the process. A person must change something.
+  TopicsLost  A Fatal that `payonce rebuild-topics` fixes.
+
 Any other exception is a bug, and also stops the process.
 """
 
 
 class Outage(Exception):
-    """A store is away, or a race was lost. The same work may succeed later."""
+    """Postgres, Kafka or a provider is unavailable, or another copy won a race. A retry may succeed."""
 
 
 class Fatal(Exception):
-    """Going on could lose or repeat a payment. The message says what to change."""
+    """Continuing could lose or repeat a payment. The message says what to change."""
 
 
 class TopicsLost(Fatal):

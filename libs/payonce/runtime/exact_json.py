@@ -1,4 +1,4 @@
-"""JSON from outside, with numbers that never pass through a float."""
+"""Parses JSON from outside Payonce. Numbers are never converted to floats, so amounts stay exact."""
 
 import json
 from decimal import Decimal

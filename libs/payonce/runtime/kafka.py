@@ -1,4 +1,4 @@
-"""What every Kafka client shares: names, settings, and a thread to block on."""
+"""What all our Kafka clients share: constants, settings, and a thread for their blocking calls."""
 
 import asyncio
 import logging
@@ -16,7 +16,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 10
-# Some of the client's calls take no timeout, and by default a group waits five minutes for a member.
+# We give up on a call after this long. Some of the client's calls have no timeout, and by default a consumer
+# group waits five minutes for a stuck member.
 STUCK_AFTER_SECONDS = 20
 
 # The next offset to read, by partition.
@@ -24,12 +25,12 @@ Positions = dict[int, int]
 
 
 def kafka_time(moment: datetime) -> int:
-    """The timestamp of a record written at `moment`. Kafka drops what is finer than a millisecond."""
+    """Returns the Kafka timestamp for `moment`. Kafka keeps only whole milliseconds."""
     return (moment - datetime.fromtimestamp(0, UTC)) // timedelta(milliseconds=1)
 
 
 def client_config(kafka: KafkaSettings, required: dict[str, Any], **tuning: Any) -> dict[str, Any]:
-    """The user's settings override our tuning, and never what safety requires."""
+    """The user's settings override our `tuning`. They never override `required`, which safety needs."""
     defaults = {
         "logger": logging.getLogger("kafka"),
         "socket.nagle.disable": True,
@@ -58,7 +59,7 @@ class ClientThread:
             raise Outage(f"Kafka: {error}") from error
 
     async def close(self, last: Callable[[], object]) -> None:
-        """Runs `last` after any call in progress. Waits a moment for it, but not for a dead broker."""
+        """Runs `last` after any call in progress. It waits only briefly, because the broker may be down."""
         closing = asyncio.wrap_future(self._executor.submit(last))
         self._executor.shutdown(wait=False)
         await asyncio.wait([closing], timeout=2)

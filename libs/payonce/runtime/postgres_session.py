@@ -1,4 +1,7 @@
-"""What Payonce assumes about Postgres. Every connection sets what it can, and checks the rest."""
+"""What Payonce assumes about Postgres.
+
+Each new connection sets the settings that it can change, and checks the others.
+"""
 
 from typing import Any, NamedTuple
 
@@ -11,8 +14,9 @@ _OLDEST_VERSION = 16
 
 # An administrator can change any of these defaults for the server, the database or a role.
 _SETTINGS = {
-    # A transaction takes a lock and then reads. At a stricter level it would read a snapshot from before
-    # the lock, miss what the last holder wrote, and charge one order twice.
+    # Our transactions take a lock and then read. At a stricter isolation level, a transaction would read the
+    # data as it was before it got the lock. It would miss what the lock's previous holder wrote, and could
+    # charge one order twice.
     "default_transaction_isolation": "read committed",
     # Long work and long waits are normal, as in a reconciliation or a migration. Code that needs a limit
     # sets its own.
@@ -37,8 +41,8 @@ _SETTINGS = {
     "jit": "off",  # compiling a query takes longer than running ours
 }
 
-# It skips a setting that this server does not have: transaction_timeout is new in Postgres 17.
-# Of the values of synchronous_commit, only `off` can lose a commit in a crash, so the others are kept.
+# This statement skips any setting that the server does not have: transaction_timeout is new in Postgres 17.
+# It changes synchronous_commit only if it is `off`, the only value that can lose a commit in a crash.
 _SET = f"""
 select set_config(name, value, false)
 from (
@@ -59,7 +63,7 @@ select current_setting('server_version_num')::int / 10000 as version,
 
 
 class Server(NamedTuple):
-    """The properties that a session without a superuser's rights cannot change."""
+    """The properties of the server that only a superuser could change. We can only check them."""
 
     version: int
     encoding: str
@@ -69,29 +73,31 @@ class Server(NamedTuple):
 
 
 def check_server(server: Server) -> None:
-    """Raises Fatal with every fault, and how to fix each."""
-    faults = []
+    """Raises Fatal if the server is unsuitable. The message lists every problem and how to fix it."""
+    problems = []
     if server.version < _OLDEST_VERSION:
-        faults.append(f"The server is PostgreSQL {server.version}. Upgrade it to {_OLDEST_VERSION} or later.")
+        problems.append(
+            f"The server is PostgreSQL {server.version}. Upgrade it to {_OLDEST_VERSION} or later."
+        )
     if server.encoding != "UTF8":
-        faults.append(
+        problems.append(
             f"The database's encoding is {server.encoding}, which is not safe for every payee's name. Create "
             "a database with `encoding 'UTF8' template template0`, and copy any data to it with pg_dump."
         )
     if not server.has_lz4:
-        faults.append("The server was built without lz4. Install a build of PostgreSQL that has it.")
+        problems.append("The server was built without lz4. Install a build of PostgreSQL that has it.")
     if not server.fsync:
-        faults.append(
+        problems.append(
             "The server has fsync off, so a power cut can lose or corrupt what was committed. "
             "Set `fsync = on` in its configuration and reload it."
         )
     if server.replication_role == "replica":
-        faults.append(
+        problems.append(
             "session_replication_role is `replica`, which turns off the triggers that protect the ledger. "
             "Reset it on the server, database or role where it is set."
         )
-    if faults:
-        raise Fatal("Payonce cannot use this database. " + " ".join(faults))
+    if problems:
+        raise Fatal("Payonce cannot use this database. " + " ".join(problems))
 
 
 def prepare_session(connection: psycopg.Connection[Any]) -> None:

@@ -1,4 +1,4 @@
-"""One running process: its loops, its readiness and its orderly stop."""
+"""Runs one process: starts its loops, tracks its readiness and stops it in order."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ Work = Callable[[], Awaitable[object]]
 
 _OUTAGES = Counter("payonce_outages_total", "Times that a loop had to wait for a store", ["loop"])
 _LONGEST_BACKOFF_SECONDS = 1.0
-_BUSY = 12  # records in one batch
+_LARGE_BATCH = 12  # records in one batch
 _GATHER_SECONDS_EACH = 0.002
 _LONGEST_GATHER_SECONDS = 0.06
 
@@ -37,23 +37,24 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
 
 
 async def let_work_gather(handled: int, *, full: bool = False) -> None:
-    """After a large batch, waits for the next to fill, since each transaction has a fixed cost.
+    """Waits briefly after a large batch, so that more work can share the next transaction's fixed cost.
 
-    After a small batch latency matters more, and behind a `full` one the next is waiting already.
+    It does not wait after a small batch, because latency then matters more. It does not wait after a `full`
+    batch either, because more work is already waiting.
     """
-    if handled >= _BUSY and not full:
+    if handled >= _LARGE_BATCH and not full:
         await asyncio.sleep(min(handled * _GATHER_SECONDS_EACH, _LONGEST_GATHER_SECONDS))
 
 
 class Process:
-    """Leaving its `async with` block stops the loops, then closes what was entered."""
+    """When its `async with` block ends, it stops the loops and then closes what `enter` opened."""
 
     def __init__(self, name: str, settings: Settings) -> None:
         self.name = name
         self.settings = settings
         self.stopping = asyncio.Event()
         self.readiness: dict[str, bool] = {}
-        self.warnings: dict[str, str] = {}  # troubles that `payonce status` shows, by their subject
+        self.warnings: dict[str, str] = {}  # the warnings that `payonce status` shows, by subject
         self._resources = AsyncExitStack()
         self._tasks: list[asyncio.Task[None]] = []
         self._finishing: list[asyncio.Task[None]] = []
@@ -64,7 +65,7 @@ class Process:
 
     async def __aexit__(self, *_: object) -> None:
         self.stopping.set()
-        # The other loops go on meanwhile, because a claim still needs the publisher.
+        # The other loops keep running during this wait, because an unfinished claim needs the publisher.
         if self._finishing:
             await asyncio.wait(self._finishing, timeout=self.settings.lease_seconds + 5)
         for task in self._tasks:
@@ -80,9 +81,10 @@ class Process:
         return await self._resources.enter_async_context(resource)
 
     def keep_running(self, name: str, work: Work, *, pause: float = 0, finish: bool = False) -> None:
-        """Calls `work` again and again, `pause` seconds apart, waiting out every Outage.
+        """Calls `work` in a loop, with `pause` seconds between calls.
 
-        A stop cancels it, or with `finish` waits for it to return. Any other error stops the process.
+        After an Outage, the loop waits and tries again. Any other error stops the process. When the process
+        stops, it cancels `work`. If `finish` is set, it first waits for `work` to return.
         """
         task = asyncio.create_task(self._repeat(name, work, pause, finish), name=name)
         task.add_done_callback(self._stop_if_crashed)
@@ -100,7 +102,8 @@ class Process:
                 again = time.monotonic() - last_outage < 5 * _LONGEST_BACKOFF_SECONDS
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS) if again else 0.05
                 last_outage = time.monotonic()
-                # A lasting cause, such as a missing right, often follows a passing one.
+                # Log again when the cause changes. A temporary cause is often followed by a lasting one, such
+                # as a missing permission.
                 if not again or str(outage) != cause:
                     cause = str(outage)
                     log.warning("waiting out an outage", loop=name, cause=cause)
@@ -115,14 +118,14 @@ class Process:
 
 
 def allow_many_sockets() -> None:
-    """Each call in flight is a socket, and the usual soft limit is 1,024 open files."""
+    """Raises the limit on open files. Each call in flight needs a socket, and the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     most = 10_240 if hard == resource.RLIM_INFINITY else hard
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
 
 def run(name: str, serve: Callable[[Process], Awaitable[None]]) -> NoReturn:
-    """Has `serve` set the process up, then runs it until SIGINT, SIGTERM or a crash."""
+    """Calls `serve` to set the process up, and then runs it until SIGINT, SIGTERM or a crash."""
     settings = load(Settings)
     configure_logs(name, settings.log_level)
     allow_many_sockets()
@@ -131,7 +134,8 @@ def run(name: str, serve: Callable[[Process], Awaitable[None]]) -> NoReturn:
         async with Process(name, settings) as process:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, process.stopping.set)
-            # A batch is thousands of short-lived objects; by default each 700 would start a collection.
+            # A batch creates thousands of short-lived objects. By default, Python would run the garbage
+            # collector after every 700 of them.
             gc.set_threshold(50_000)
             await serve(process)
             gc.freeze()
@@ -148,5 +152,6 @@ def run(name: str, serve: Callable[[Process], Awaitable[None]]) -> NoReturn:
     except Exception:
         log.exception("crashed")
     sys.stdout.flush()
-    # A normal exit joins every thread, and a Kafka client's may be waiting for a broker that is gone.
+    # A normal exit waits for every thread, and a Kafka client's thread may be waiting for a broker that is
+    # down.
     os._exit(code)

@@ -1,4 +1,4 @@
-"""Writes to Kafka, and returns only once Kafka has what was written."""
+"""Writes records to Kafka, and returns only after Kafka has acknowledged them."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -20,8 +20,8 @@ class Outgoing(NamedTuple):
     topic: str  # without the prefix
     key: str | bytes
     value: str | bytes
-    header: str | None = None  # a mark with no value
-    at: datetime | None = None  # its timestamp, if that is not now
+    header: str | None = None  # the name of a header that has no value
+    at: datetime | None = None  # the record's timestamp; the default is now
 
     @classmethod
     def of(cls, topic: str, event: Event) -> Self:
@@ -29,9 +29,10 @@ class Outgoing(NamedTuple):
 
 
 class Producer:
-    """Idempotent; with a transactional id, each `write` is also one Kafka transaction.
+    """An idempotent producer. If it has a transactional id, each `write` is one Kafka transaction.
 
-    After an Outage the records may or may not have landed. Every reader takes a repeat, so send them again.
+    After an Outage, Kafka may or may not have the records. Send them again: every reader tolerates
+    duplicates.
     """
 
     def __init__(self, kafka: KafkaSettings, transactional_id: str | None = None) -> None:
@@ -40,15 +41,16 @@ class Producer:
         required: dict[str, object] = {
             "acks": "all",
             "enable.idempotence": True,
-            "partitioner": "murmur2_random",  # where Java's and Faust's producers put the same key
+            "partitioner": "murmur2_random",  # chooses the same partition as Java's and Faust's producers
             "message.timeout.ms": TIMEOUT_SECONDS * 1000,
         }
         if transactional_id:
             required["transactional.id"] = kafka.prefix + transactional_id
-            # A copy that freezes mid-transaction holds up every reader for this long.
+            # If a copy freezes during a transaction, every reader is blocked for this long.
             required["transaction.timeout.ms"] = TIMEOUT_SECONDS * 1000
-        # Each write ends in a flush, so lingering only keeps a write's records in one request.
-        # The broker limits a record's compressed size. The client's own limit would apply before that.
+        # Each write ends with a flush, so `linger_ms` adds no delay. It only keeps the records of one write
+        # in one request. The client's size limit is raised because it applies before compression, while the
+        # broker's limit applies after it.
         self._config = client_config(
             kafka, required, linger_ms=100, compression_type="lz4", message_max_bytes=10_000_000
         )
@@ -62,8 +64,8 @@ class Producer:
         await self._thread.close(self._discard)
 
     async def connect(self) -> None:
-        """Fences any earlier producer with this transactional id, and settles its open transaction."""
-        await self._thread.call(self._connected)
+        """Fences any earlier producer that has this transactional id, and ends its open transaction."""
+        await self._thread.call(self._connected_client)
 
     async def write(
         self, records: Sequence[Outgoing], *, track: Collection[str] = ()
@@ -71,10 +73,11 @@ class Producer:
         """Returns the positions reached on the topics in `track`."""
         return await self._thread.call(self._write, records, track)
 
-    def _connected(self) -> confluent_kafka.Producer:
+    def _connected_client(self) -> confluent_kafka.Producer:
         if self._client is None:
             client = confluent_kafka.Producer(self._config)
-            # An unknown topic would otherwise wait for the client's next one-second scan.
+            # Fetch the topics' metadata now. Otherwise the first write to a topic would wait up to a second
+            # for the client to look it up.
             client.list_topics(timeout=TIMEOUT_SECONDS / 2)
             if self._transactional:
                 client.init_transactions(TIMEOUT_SECONDS / 2)
@@ -91,7 +94,7 @@ class Producer:
             elif (positions := reached.get(message.topic() or "")) is not None:
                 positions[message.partition() or 0] = (message.offset() or 0) + 1
 
-        client = self._connected()
+        client = self._connected_client()
         try:
             if self._transactional:
                 client.begin_transaction()
@@ -100,7 +103,8 @@ class Producer:
                 options: dict[str, Any] = {"timestamp": kafka_time(at) if at else now}
                 if header:
                     options["headers"] = {header: b""}
-                # A transaction with a failed record cannot commit, so it needs no report of its own.
+                # A transaction cannot commit if any of its records failed. So in a transaction, we need
+                # delivery reports only to track positions.
                 if topic in track or not self._transactional:
                     options["on_delivery"] = delivered
                 client.produce(self._prefix + topic, value, key, **options)
@@ -113,9 +117,10 @@ class Producer:
         except KafkaException as error:
             try:
                 if error.args[0].code() == KafkaError._FATAL:
-                    _flush(client)  # raises the cause, which `produce` leaves out
+                    _flush(client)  # raises the real cause, which `produce` does not report
             finally:
-                # One remedy for every error: the next client's init_transactions ends this one's transaction.
+                # We handle every error by discarding the client. The next client's init_transactions ends any
+                # transaction that this one left open.
                 self._discard()
             raise
         return {topic: reached[self._prefix + topic] for topic in track}
@@ -131,7 +136,8 @@ def _flush(client: confluent_kafka.Producer) -> int:
     try:
         return client.flush(TIMEOUT_SECONDS)
     except SystemError as error:
-        # After a fatal error the client goes on to call delivery reports, and each buries it one deeper.
+        # After a fatal error, the client keeps calling delivery callbacks. Each call wraps the real error in
+        # another SystemError, so we unwrap it.
         cause = error.__cause__
         while isinstance(cause, SystemError):
             cause = cause.__cause__
@@ -141,9 +147,9 @@ def _flush(client: confluent_kafka.Producer) -> int:
 
 
 class SharedWriter:
-    """Lets many callers share each write of one producer. Run `write_waiting` in a loop."""
+    """Combines the records of many callers into one write to Kafka. Run `write_waiting` in a loop."""
 
-    MOST_WAITING = 20_000  # records; bounds memory while Kafka is away
+    MOST_WAITING = 20_000  # records; this limits memory use while Kafka is unavailable
 
     def __init__(self, producer: Producer) -> None:
         self._producer = producer
@@ -176,7 +182,8 @@ class SharedWriter:
         try:
             await self._producer.write([record for records in taken.values() for record in records])
         except Outage as outage:
-            cause = str(outage)  # the error itself would keep the discarded client, and its threads, alive
+            # Keep only the text. The exception would keep the discarded client and its threads alive.
+            cause = str(outage)
         for written in taken:
             if written.done():
                 continue

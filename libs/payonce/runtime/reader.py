@@ -13,13 +13,13 @@ from payonce.runtime.errors import Fatal, Outage
 from payonce.runtime.kafka import STUCK_AFTER_SECONDS, TIMEOUT_SECONDS, ClientThread, Positions, client_config
 from payonce.runtime.settings import KafkaSettings
 
-BATCH_SIZE = 500  # more is no faster, and a prompt waits behind each batch
+BATCH_SIZE = 500  # a larger batch is no faster, and would delay a prompt that waits behind it
 
 
 @dataclass(frozen=True)
 class Batch:
     messages: list[Message]
-    reached: Positions  # also moves past transaction markers and aborted records
+    reached: Positions  # these positions also move past transaction markers and aborted records
 
 
 class Reader:
@@ -30,10 +30,11 @@ class Reader:
             "group.id": kafka.prefix + group,
             "isolation.level": "read_committed",
             "enable.partition.eof": True,
-            "auto.offset.reset": "error",  # never step over what retention has dropped
+            "auto.offset.reset": "error",  # never skip records that retention has deleted
             "enable.auto.offset.store": False,
         }
-        # How soon a dead copy's partitions move. The client's own thread sends the heartbeats.
+        # How long it takes until a dead copy's partitions move to another copy. The client sends the
+        # heartbeats from its own thread.
         session_ms = int(kafka.client_config().get("session.timeout.ms", 6000))
         # How long a copy that has stopped polling can hold up the rest of its group.
         rebalance_ms = max(STUCK_AFTER_SECONDS * 1000, session_ms)
@@ -47,7 +48,8 @@ class Reader:
                 max_poll_interval_ms=rebalance_ms,
                 partition_assignment_strategy="cooperative-sticky",
                 auto_commit_interval_ms=1000,
-                # Bounds memory behind a backlog. Fetches are compressed, and grow tenfold when unpacked.
+                # These limit memory use when there is a backlog. Fetched data is compressed, and becomes
+                # about ten times larger when it is unpacked.
                 queued_min_messages=2 * BATCH_SIZE,
                 max_partition_fetch_bytes=128 * 1024,
                 fetch_queue_backoff_ms=10,
@@ -90,9 +92,10 @@ class Reader:
 async def replay(
     kafka: KafkaSettings, topic: str, start: Positions, end: Positions
 ) -> AsyncGenerator[Batch, None]:
-    """Everything from `start` (by default 0) up to `end`, without joining or moving any group.
+    """Yields every record from `start` (by default 0) up to `end`, without joining a consumer group.
 
-    Yields an empty batch when nothing has come for a moment, so that the caller can give up or show life.
+    If nothing arrives for a moment, it yields an empty batch. The caller can then give up, or show that it is
+    still alive.
     """
     unread = {partition for partition in end if start.get(partition, 0) < end[partition]}
     if not unread:
@@ -111,7 +114,7 @@ async def replay(
 async def replay_all(
     kafka: KafkaSettings, topic: str, start: Positions, end: Positions
 ) -> AsyncGenerator[Batch, None]:
-    """`replay`, for a caller that would rather have an Outage than wait on a broker that has gone quiet."""
+    """Like `replay`, but raises Outage if the broker sends nothing for a long time."""
     last_progress = time.monotonic()
     async with aclosing(replay(kafka, topic, start, end)) as batches:
         async for batch in batches:
@@ -125,7 +128,7 @@ async def replay_all(
 async def read_offsets(
     kafka: KafkaSettings, topic: str, partition: int, offsets: Collection[int]
 ) -> AsyncGenerator[list[Message], None]:
-    """The records at these offsets of one partition, a few at a time. It leaves out those that are gone."""
+    """Yields the records at these offsets of one partition, in batches. It skips deleted records."""
     admin = Admin(kafka)
     first, end = await ask(
         lambda: (admin.starts(topic).get(partition, 0), admin.ends(topic).get(partition, 0))

@@ -1,4 +1,4 @@
-"""Turns a topic's bytes into events. A record that cannot be read is refused, or it stops the service."""
+"""Parses a topic's records into events. An unreadable record is refused, or it stops the service."""
 
 import re
 from collections.abc import Callable
@@ -26,7 +26,7 @@ T = TypeVar("T")
 INVALID_RECORD = "invalid_record"
 
 _DEAD_LETTERS = Counter("payonce_dead_letters_total", "Records refused", ["topic"])
-# Every record of ours holds a UUID, except for a few that are known by their type.
+# Almost every record that Payonce writes contains a UUID. The few others are recognised by their type.
 _LOOKS_LIKE_OURS = re.compile(
     rb'[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|"(?:ledger|record|payonce)\.\w+"'
 )
@@ -50,7 +50,7 @@ class Record(Generic[T]):
         return name in dict(self.message.headers() or ())
 
     def written_at(self, now: datetime) -> datetime:
-        """By the producer's clock, but never in the future."""
+        """When the record was written, by its producer's clock. A missing or future time becomes `now`."""
         milliseconds = self.message.timestamp()[1]
         return (
             datetime.fromtimestamp(milliseconds / 1000, UTC)
@@ -61,20 +61,20 @@ class Record(Generic[T]):
 
 @dataclass(frozen=True)
 class Stray:
-    """Stands in for the event of a record that is not Payonce's."""
+    """Takes the place of the event when a record was not written by Payonce."""
 
     cause: str
 
 
-# Returns None for a record that its service has no use for.
+# Parses one message. It returns None for a record that the service does not need.
 Read = Callable[[Message], T | Stray | None]
 
 
 def describe(error: ValidationError) -> str:
     causes = []
-    for fault in error.errors(include_url=False)[:5]:
-        problem = "unknown field" if fault["type"] == "extra_forbidden" else fault["msg"]
-        causes.append(f"{'.'.join(map(str, fault['loc'])) or 'record'}: {problem}")
+    for item in error.errors(include_url=False)[:5]:
+        problem = "unknown field" if item["type"] == "extra_forbidden" else item["msg"]
+        causes.append(f"{'.'.join(map(str, item['loc'])) or 'record'}: {problem}")
     return "; ".join(causes)
 
 
@@ -86,10 +86,13 @@ def changelog_reader(
     forbid_unknown: bool = False,
     wanted: Callable[[T], bool] = lambda _: True,
 ) -> Read[T]:
-    """Reads a topic that says what was decided. Skipping such a record could pay twice, so it raises Fatal.
+    """Returns the parser for a changelog.
 
-    Only bytes that are plainly not Payonce's are Stray. Set `forbid_unknown` if the event is stored and
-    written again, because that would drop an unknown field.
+    If it cannot read a record, the parser raises Fatal, because skipping a decision could pay twice. It
+    returns Stray only if the record is clearly not from Payonce, or is listed in `skip_records`.
+
+    Set `forbid_unknown` if the service stores the event and later writes it again. That would silently drop
+    any unknown field.
     """
 
     def read(message: Message) -> T | Stray | None:
@@ -116,7 +119,7 @@ def changelog_reader(
 
 
 def refuse(change: Change, record: Record[Any], code: str, cause: str) -> DeadLetter:
-    """Sends a record to `dead-letter`; those behind it go on."""
+    """Reports a refused record on `dead-letter`. The records after it are handled as usual."""
     letter = DeadLetter(
         service=change.service,
         origin=record.origin,

@@ -24,16 +24,21 @@ Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 
 
 class KafkaSettings(BaseModel):
-    """Any other name goes to librdkafka: `PAYONCE_KAFKA__SASL_USERNAME` sets `sasl.username`."""
+    """Any setting that is not listed here is passed to librdkafka.
+
+    For example, `PAYONCE_KAFKA__SASL_USERNAME` sets `sasl.username`.
+    """
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
 
     bootstrap_servers: str
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{0,100}$")] = ""
     partitions: Annotated[int, Field(ge=1)] = 4
-    replication_factor: Annotated[int, Field(ge=1)] | None = None  # three, or every broker if fewer
-    retention_days: Annotated[int, Field(ge=1)] | None = None  # for ever
-    # Records on a changelog that a person has found not to be Payonce's, as `topic:partition:offset`.
+    # The default is three, or the number of brokers if that is fewer.
+    replication_factor: Annotated[int, Field(ge=1)] | None = None
+    retention_days: Annotated[int, Field(ge=1)] | None = None  # the default is to keep records for ever
+    # Changelog records to skip, each written as `topic:partition:offset`. List a record only after a person
+    # has checked that Payonce did not write it.
     skip_records: frozenset[Annotated[str, Field(pattern=r"^[a-z-]+:[0-9]+:[0-9]+$")]] = frozenset()
 
     def client_config(self) -> dict[str, str]:
@@ -90,9 +95,9 @@ S = TypeVar("S", bound=BaseSettings)
 
 
 def load(kind: type[S], prefix: str | None = None) -> S:
-    """Reads settings from the environment, or stops with the name of each variable at fault.
+    """Reads settings from the environment. If any are wrong, it raises Fatal with their names.
 
-    A file in `PAYONCE_SECRETS_DIR` that is named like a variable stands in for it.
+    If a variable is not set, a file with the same name in `PAYONCE_SECRETS_DIR` supplies its value.
     """
     if folder := os.environ.get("PAYONCE_SECRETS_DIR"):
         for file in Path(folder).glob("PAYONCE_*"):
@@ -103,8 +108,8 @@ def load(kind: type[S], prefix: str | None = None) -> S:
     except SettingsError as error:
         raise Fatal(f"A setting that should be JSON is not: {error}") from None
     except ValidationError as error:
-        faults = [_describe(prefix, fault["loc"], fault["msg"]) for fault in error.errors()]
-        raise Fatal("Check these settings. " + "; ".join(faults)) from None
+        problems = [_describe(prefix, item["loc"], item["msg"]) for item in error.errors()]
+        raise Fatal("Check these settings. " + "; ".join(problems)) from None
 
 
 def _describe(prefix: str, location: tuple[int | str, ...], message: str) -> str:

@@ -1,4 +1,4 @@
-"""Structured logs, one JSON object a line, with no whole account or phone number in them."""
+"""Structured logs, with one JSON object on each line. Account and phone numbers are masked."""
 
 import logging
 import re
@@ -12,7 +12,8 @@ from payonce.schemas.topics import Topic
 
 log: FilteringBoundLogger = structlog.get_logger()
 
-# Long numbers that an operator must copy from the log: a record's origin, and a topic's setting.
+# These long numbers are not masked, because an operator must copy them from the log: the origin of a record,
+# and the value of a topic's setting.
 _NOT_ACCOUNTS = re.compile(rf"((?:{'|'.join(Topic)}):\d+:\d+|(?:retention\.\w+|max\.message\.bytes)=\d+)")
 
 
@@ -43,5 +44,6 @@ def configure_logs(process: str, level: str) -> None:
     )
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(render, foreign_pre_chain=processors))
-    # Libraries stay at warnings whatever the level: below it they log URLs, and a callback's is a secret.
+    # Libraries log only warnings and errors, whatever our level is. At lower levels they log URLs, and a
+    # callback's URL is a secret.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

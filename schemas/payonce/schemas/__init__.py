@@ -1,1 +1,1 @@
-"""The records that cross Kafka, and exact money. No I/O."""
+"""The records that Payonce puts on Kafka, and exact amounts of money. This package does no I/O."""

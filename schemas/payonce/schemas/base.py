@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from pydantic.alias_generators import to_camel
 
-# One line of text. Postgres cannot store NUL, and no provider takes a control character.
+# One line of text. Postgres cannot store NUL, and providers do not accept control characters.
 PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
 
 Label = Annotated[str, StringConstraints(min_length=1, max_length=140, pattern=PRINTABLE)]
@@ -20,14 +20,14 @@ Version = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 class Model(BaseModel):
-    """Immutable; snake_case in Python and camelCase in JSON."""
+    """An immutable model. Its fields are snake_case in Python and camelCase in JSON."""
 
     model_config = ConfigDict(
         frozen=True,
         alias_generator=to_camel,
         validate_by_name=True,
         serialize_by_alias=True,
-        hide_input_in_errors=True,  # errors reach logs, and inputs hold account numbers
+        hide_input_in_errors=True,  # errors are logged, and the input may hold account numbers
     )
 
 
@@ -38,13 +38,16 @@ class Event(Model):
 
     @property
     def key(self) -> str:
-        """The Kafka key: records with one key stay in order."""
+        """The Kafka key. Records that have the same key stay in order."""
         raise NotImplementedError
 
 
 @dataclass
 class RunningClock:
-    """Unix time is `time.monotonic()` plus `offset`. `payonce.runtime.clock` sets it from Postgres."""
+    """A clock that does not jump: the Unix time is `time.monotonic()` plus `offset`.
+
+    `payonce.runtime.clock` sets the offset from Postgres's clock.
+    """
 
     offset: float | None = None
 
@@ -58,7 +61,10 @@ def wall_clock() -> datetime:
 
 
 def utc_now() -> datetime:
-    """The time to decide by and to store. It is the wall clock until the process has reached a database."""
+    """The current time. Use it for every decision and for every time that is stored.
+
+    Until the process has connected to a database, this is the wall clock.
+    """
     if running_clock.offset is None:
         return wall_clock()
     return datetime.fromtimestamp(time.monotonic() + running_clock.offset, UTC)

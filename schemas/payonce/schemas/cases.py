@@ -1,4 +1,7 @@
-"""`escalated`: a case's whole state after each change, with accounts and phones masked."""
+"""Records on `escalated`: the whole state of a case after each change.
+
+Account and phone numbers are masked.
+"""
 
 from typing import Literal
 
@@ -24,13 +27,14 @@ CaseEvent = Literal[
 
 
 class Proposal(Model):
-    """A decision on its way: waiting for a second operator, or approved and waiting for the processor."""
+    """An operator's proposed verdict. It waits for approval, and then for the processor to apply it."""
 
     outcome: Verdict
     evidence: Remark
     receipt: Label | None = None
     proposed_by: Label
-    statement_by: Label | None = None  # who gave the statement that reconciliation drew it from
+    # If reconciliation made this proposal from a statement, this is the operator who supplied the statement.
+    statement_by: Label | None = None
     proposed_at: AwareDatetime
     approved_by: Label | None = None
 
@@ -41,7 +45,7 @@ class Proposal(Model):
 class CaseAction(Model):
     at: AwareDatetime
     type: CaseEvent
-    actor: Label | None = None  # none when the payment itself moved
+    actor: Label | None = None  # none if a change to the payment caused this action
     detail: Remark | None = None
 
 
@@ -51,7 +55,7 @@ class Case(Event):
     version: Version
     status: Literal["open", "closed"]
     reason: Label
-    disputed: bool  # evidence contradicted itself, so only a person closes it
+    disputed: bool  # the evidence is contradictory, so only a person can close the case
     opened_at: AwareDatetime
     closed_at: AwareDatetime | None = None
     owner: Label | None = None
@@ -70,8 +74,9 @@ class Case(Event):
     counterparty: Counterparty
     provider_reference: Label | None = None
     receipt: Label | None = None
-    outcomes: tuple[Verdict, ...]  # what may be decided
-    # The copy whose claim has had no reply. If it is only frozen, it may yet send.
+    outcomes: tuple[Verdict, ...]  # the verdicts that an operator may choose from
+    # The copy of the processor that claimed the payment and never reported a reply. If that copy is frozen
+    # and not dead, it may still send the payment.
     unanswered_claim: Label | None = None
     history: tuple[Step, ...] = ()
 

@@ -1,4 +1,4 @@
-"""`dead-letter`: records that a service refused."""
+"""Records on `dead-letter`. Each one reports a record that a service refused."""
 
 from typing import Literal
 
@@ -7,7 +7,8 @@ from pydantic import AwareDatetime
 from payonce.schemas.base import Event, Model
 from payonce.schemas.masking import mask_numbers
 
-# A Kafka header. `payonce dead-letters --resend` puts it on its copy, to have the record judged again.
+# A Kafka header. `payonce dead-letters --resend` adds it to the record that it sends again, so that the
+# processor judges the record again and does not simply repeat its refusal.
 RESENT = "payonce-resent"
 
 
@@ -21,7 +22,7 @@ class Origin(Model):
 
 
 class DeadLetter(Event):
-    """Points at the refused record, whose bytes stay whole on their own topic, behind its own ACL."""
+    """Says where a refused record is. The whole record stays only on its own topic, under its own ACL."""
 
     type: Literal["record.refused"] = "record.refused"
     service: str
@@ -39,5 +40,5 @@ class DeadLetter(Event):
 
 
 def excerpt_of(record: bytes) -> str:
-    """Do not change this: stored dead letters are matched to their records by it."""
+    """Do not change this function. Stored dead letters are matched to their records by its result."""
     return mask_numbers(record[:1000].decode(errors="replace"))

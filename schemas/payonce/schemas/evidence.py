@@ -1,4 +1,4 @@
-"""`provider-result`: everything that is learned about a payment after it is claimed."""
+"""Records on `provider-result`: everything that is learned about a payment after it is claimed."""
 
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -13,8 +13,8 @@ Attempt = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 class Outcome(StrEnum):
-    NOT_SENT = "not_sent"  # provably never reached the provider; uses up no try
-    REFUSED = "refused"  # the provider turned it away without acting; worth another try
+    NOT_SENT = "not_sent"  # it certainly never reached the provider, so it does not count as a try
+    REFUSED = "refused"  # the provider refused it and did nothing, so it can be tried again
     ACKNOWLEDGED = "acknowledged"  # the provider has it and has not finished
     SUCCEEDED = "succeeded"
     FAILED = "failed"  # final: no money moved, and another try would not help
@@ -38,8 +38,8 @@ class PasswordResult(Model):
     """Whether the provider accepted a password that it locks after repeated failures."""
 
     accepted: bool
-    digest: Label  # tells one password from another, and reveals neither
-    called_at: AwareDatetime  # when the call that carried it was made
+    digest: Label  # identifies the password without revealing it
+    called_at: AwareDatetime  # when we made the call that used the password
 
 
 class Finding(Model):
@@ -52,13 +52,14 @@ class Finding(Model):
     provider_reference: Label | None = None
     receipt: Label | None = None
     amount_minor: Annotated[int, Field(strict=True, ge=0, le=MAX_AMOUNT_MINOR)] | None = None
-    # Set when every other call would meet the same answer: a throttle, bad credentials, an empty float.
+    # Set when any other call would now get the same answer, for example because of a throttle, bad
+    # credentials or an empty float. The gate then pauses for this long.
     pause_seconds: Annotated[float, Field(gt=0, le=3600)] | None = None
     password: PasswordResult | None = None
 
 
 class _PaymentResult(Event):
-    evidence_id: Label  # the same for a repeat of the same thing
+    evidence_id: Label  # a duplicate has the same id as the original
     payment_id: Uuid
     at: AwareDatetime
 
@@ -71,16 +72,17 @@ class Evidence(_PaymentResult, Finding):
     type: Literal["provider.evidence"] = "provider.evidence"
     connector: StoredConnector
     source: Source
-    # The one attempt that it speaks for. A statement line speaks for the payment, and names none.
+    # The attempt that this evidence is about. It is not set for a statement line, which is about the payment
+    # as a whole.
     attempt: Attempt | None = None
-    # Set by a copy that never learned whether its claim stood. If it did not, the attempt's number
-    # has gone to another claim, for which this evidence must not speak.
+    # Set by a copy of the processor that never learned whether its claim was committed. If the claim was
+    # lost, another claim now has the same attempt number, and this evidence must not be applied to it.
     unconfirmed_claim: Label | None = None
     latency_ms: int | None = None
 
 
 class Decision(_PaymentResult):
-    """An approved decision of an operator. It holds only for the version that the operator saw."""
+    """An operator's approved decision. It applies only to the payment version that the operator saw."""
 
     type: Literal["operator.decision"] = "operator.decision"
     verdict: Verdict
@@ -92,7 +94,7 @@ class Decision(_PaymentResult):
 
 
 class Escalation(_PaymentResult):
-    """Recovery has nothing more to ask about this attempt."""
+    """Recovery has no more queries to make about this attempt, so a person must look at the payment."""
 
     type: Literal["recovery.escalation"] = "recovery.escalation"
     attempt: Attempt
@@ -100,7 +102,7 @@ class Escalation(_PaymentResult):
 
 
 class Notice(Event):
-    """The provider says that something changed, and not what. It proves nothing; it prompts a query."""
+    """The provider says that something changed, but not what. It proves nothing and causes a query."""
 
     type: Literal["provider.notice"] = "provider.notice"
     connector: StoredConnector

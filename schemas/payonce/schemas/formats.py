@@ -1,13 +1,15 @@
-"""The version of what Payonce stores, and how an older release is kept away from it."""
+"""The version of what Payonce stores, and the record that stops an older release from using it."""
 
 from typing import Literal
 
 from payonce.schemas.base import Model
 
-# Raise it, here and in a new migration of `require_format`, when an older copy could misread a new record.
+# Raise this number when an older copy could misread a new record. Also add a migration that raises it in
+# `require_format`.
 FORMAT = 2
 
-# Half of what a Kafka topic takes by default. Every record that Payonce writes stays below it.
+# Half of the largest record that a Kafka topic accepts by default. Every record that Payonce writes is
+# smaller than this.
 MAX_RECORD_BYTES = 500_000
 
 # A Kafka header on each record that `payonce rebuild-topics` writes.

@@ -1,4 +1,7 @@
-"""`provider-health`: how each provider behaved in one short window. Advice only; no payment waits on it."""
+"""Records on `provider-health`: how each connector behaved during one short window of time.
+
+These records are only for information. No payment waits for them.
+"""
 
 from typing import Annotated, Literal
 
@@ -13,9 +16,10 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class ProviderHealth(Event):
-    """A window comes again when late evidence changes it, so keep the last record for each window.
+    """The figures for one connector and one window.
 
-    A rate or a latency is left out when the window had nothing to measure it by.
+    A window is published again when late evidence changes it, so keep the last record for each window. A rate
+    or a latency is left out if the window had no data for it.
     """
 
     type: Literal["provider.health"] = "provider.health"
@@ -23,15 +27,15 @@ class ProviderHealth(Event):
     window_start: AwareDatetime
     window_end: AwareDatetime
 
-    submits: Count  # the volume: attempts to pay
+    submits: Count  # attempts to send a payment
     calls: Count  # submits and queries
     unanswered: Count  # calls that got no usable answer
     callbacks: Count
-    failure_rate: Share | None = None  # of the final outcomes heard, the failures
-    unknown_rate: Share | None = None  # of the submits, those that may or may not have acted
+    failure_rate: Share | None = None  # the share of the final outcomes that were failures
+    unknown_rate: Share | None = None  # the share of the submits whose outcome was unknown
     latency_mean_ms: Count | None = None
     latency_max_ms: Count | None = None
-    # How long acknowledged submits have gone without any callback at all.
+    # How long acknowledged submits have been waiting while no callback at all has arrived.
     callback_silence_seconds: Count = 0
     outage: bool
 

@@ -1,4 +1,4 @@
-"""Identifiers, and how they derive from one another so that a repeat gets the same one."""
+"""Identifiers, and how one is derived from others so that a repeated request gets the same id."""
 
 import json
 import uuid
@@ -10,10 +10,10 @@ Uuid = Annotated[
     str,
     StringConstraints(pattern=r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$", to_lower=True),
 ]
-# Merchants, wallets and operators. These go into URL paths, so the alphabet is small.
+# The ids of merchants, wallets and operators. They appear in URL paths, so few characters are allowed.
 Slug = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$")]
 
-# Connectors and providers. These go into the names of environment variables.
+# The names of connectors and providers. They appear in the names of environment variables.
 ConnectorName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9]*(_[a-z0-9]+)*$", max_length=40)]
 MAIN_POOL = "main"
 
@@ -23,15 +23,15 @@ _CODE_ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 
 def derive_id(*parts: str | int) -> str:
-    """The same UUID for the same parts, on any machine and after any restore."""
+    """Returns the same UUID for the same parts, on any machine and after any restore."""
     return str(uuid.uuid5(_NAMESPACE, json.dumps(parts)))
 
 
 def short_code(payment_id: str) -> str:
-    """Twelve characters that name a payment on a phone's prompt and on a statement.
+    """Returns twelve characters that identify a payment on a customer's prompt and on a statement.
 
-    Hashed first, because clients may number their UUIDs in sequence. At 60 bits, two of a
-    million payments share a code about once in two million such sets.
+    The id is hashed first, because a client's UUIDs may be sequential. The code has 60 bits. Among a million
+    payments, the chance that any two share a code is about one in two million.
     """
     bits = uuid.UUID(derive_id("short code", payment_id)).int
     return "".join(_CODE_ALPHABET[(bits >> shift) & 31] for shift in range(0, 60, 5))

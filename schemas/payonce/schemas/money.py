@@ -1,4 +1,4 @@
-"""Exact money: decimal text at the edge, integer minor units everywhere else."""
+"""Exact money. Amounts are decimals in input and output, and whole minor units everywhere else."""
 
 import re
 from collections import Counter
@@ -10,7 +10,8 @@ from typing import Annotated
 import iso4217
 from pydantic import Field, StringConstraints
 
-# Below 2**53, so that a JavaScript reader is exact too, and thousands of them add up within a bigint.
+# The limit is below 2**53, so JavaScript reads every amount exactly. The sum of thousands of amounts still
+# fits in a Postgres bigint.
 MAX_AMOUNT_MINOR = 10**15
 
 Currency = Annotated[str, StringConstraints(pattern=r"^[A-Z]{3}$")]
@@ -21,7 +22,7 @@ _PLAIN_DECIMAL = re.compile(r"-?[0-9]{1,40}(\.[0-9]{1,40})?")
 
 @cache
 def decimals(currency: str) -> int:
-    """ISO 4217's number of decimal places. Raises ValueError for anything that is not money."""
+    """Returns the currency's decimal places in ISO 4217. Raises ValueError if it is not a currency."""
     try:
         places: int | None = iso4217.Currency(currency).exponent
     except ValueError:
@@ -32,11 +33,11 @@ def decimals(currency: str) -> int:
 
 
 def to_minor(amount: Decimal | int | str, currency: str) -> int:
-    """A positive amount in minor units. Raises ValueError rather than round or guess."""
+    """Converts a positive amount to minor units. It raises ValueError, and never rounds or guesses."""
     if isinstance(amount, str) and not _PLAIN_DECIMAL.fullmatch(amount):
         raise ValueError("write the amount as digits with an optional decimal point, such as 125.50")
     exact, places = Decimal(amount), decimals(currency)
-    # Bounded before any arithmetic: 1e999999999 is a valid JSON number.
+    # Check the range before doing any arithmetic, because 1e999999999 is a valid JSON number.
     if not exact.is_finite() or exact <= 0:
         raise ValueError("the amount must be more than zero")
     if exact > Decimal(MAX_AMOUNT_MINOR).scaleb(-places):
@@ -52,17 +53,17 @@ def from_minor(amount_minor: int, currency: str) -> Decimal:
 
 
 def format_figure(amount_minor: int, currency: str) -> str:
-    """For a column whose currency is named elsewhere: `1,250.50`."""
+    """Formats an amount without its currency, such as `1,250.50`."""
     return f"{from_minor(amount_minor, currency):,}"
 
 
 def format_minor(amount_minor: int, currency: str) -> str:
-    """For people: `USD 1,250.50`."""
+    """Formats an amount for people: the currency's code, a space and a figure such as `1,250.50`."""
     return f"{currency} {format_figure(amount_minor, currency)}"
 
 
 def format_totals(amounts: Iterable[tuple[int, str]]) -> list[str]:
-    """One sum for each currency, since two currencies never add up."""
+    """Formats one sum for each currency, because amounts in different currencies cannot be added."""
     sums: Counter[str] = Counter()
     for amount_minor, currency in amounts:
         sums[currency] += amount_minor

@@ -1,6 +1,7 @@
-"""`payment-notes`: what the processor decided without changing a payment.
+"""Records on `payment-notes`: what the processor decided without changing a payment.
 
-With `payment-status` and `dead-letter`, it tells a restored database everything that was decided.
+Together with `payment-status` and `dead-letter`, this topic tells a restored database everything that the
+processor decided.
 """
 
 from typing import Annotated, Literal
@@ -16,7 +17,7 @@ STEPS_IN_A_NOTE = 25  # a step is under 15 KB, so a note stays below MAX_RECORD_
 
 
 class PaymentNoted(Event):
-    """Lines of a payment's history that no snapshot carries, such as evidence that was ignored."""
+    """Steps of a payment's history that are in no snapshot, such as evidence that was ignored."""
 
     type: Literal["payment.noted"] = "payment.noted"
     payment_id: Uuid
@@ -28,7 +29,7 @@ class PaymentNoted(Event):
 
 
 class TopicsRebuilt(Event):
-    """`payonce rebuild-topics` ran. The offsets in a backup from before it belong to other topics."""
+    """`payonce rebuild-topics` ran. The offsets in any older backup refer to the old topics."""
 
     type: Literal["topics.rebuilt"] = "topics.rebuilt"
     rebuild_id: Uuid

@@ -1,4 +1,4 @@
-"""`payment-status` and `needs-recovery`: a payment's whole state after each change."""
+"""Records on `payment-status` (a payment's whole state after each change) and on `needs-recovery`."""
 
 from enum import StrEnum
 from typing import Literal
@@ -28,7 +28,7 @@ WAITING = frozenset({Status.SCHEDULED, Status.FUNDING, Status.READY})
 QUIET = frozenset({Status.PENDING, Status.UNKNOWN, Status.ESCALATED})
 FINAL = frozenset({Status.SUCCEEDED, Status.FAILED, Status.CANCELLED})
 
-# The reason of a payment that `payonce hold-unsent` handed to a person.
+# The reason that a payment gets when `payonce hold-unsent` turns it into a case.
 HELD_AFTER_RESTORE = "held_after_restore"
 
 
@@ -57,13 +57,13 @@ class StepEvent(StrEnum):
 
 
 class Step(Model):
-    """One line of a payment's history. A step that changed nothing repeats the version before it."""
+    """One line of a payment's history. If it changed nothing, it has the previous step's version."""
 
     version: int
     at: AwareDatetime
     event: StepEvent
     status: Status
-    status_kept: Literal[True] | None = None  # a new version, with the status of the one before
+    status_kept: Literal[True] | None = None  # set if the version changed but the status did not
     attempt: int | None = None
     outcome: Label | None = None
     reason: Label | None = None
@@ -71,7 +71,7 @@ class Step(Model):
     detail: Remark | None = None
     actor: Remark | None = None
     evidence_id: Label | None = None
-    # Set when this step contradicts what was known: why a person must look.
+    # Set when this step contradicts what was known. It says why a person must look at the payment.
     dispute: Label | None = None
 
 
@@ -81,43 +81,52 @@ class Payment(Terms):
     status: Status
     reason: Label | None = None
     connector: StoredConnector  # chosen at admission, and never changed
-    # A digest of the provider's address and our account there. No other account may send it or be asked.
+    # A digest of the provider's URL and of our account there. The payment may be sent and queried only
+    # through that account.
     provider_account: Label | None = None
-    pool: Slug = MAIN_POOL  # the connector's, which must be the wallet's too
-    receipt_scope: Label | None = None  # where its receipt is unique, if not the connector's name
+    pool: Slug = MAIN_POOL  # the connector's pool, which must also be the wallet's pool
+    # The receipt is unique within this scope. If it is not set, the scope is the connector's name.
+    receipt_scope: Label | None = None
     provider_reference: Label | None = None
     receipt: Label | None = None
     created_at: AwareDatetime
-    # When this status runs out: the settlement date, the backoff, the lease or the wait for a callback.
+    # When the current wait ends. Depending on the status, this is the settlement date, or the end of the
+    # backoff, of the lease or of the wait for a callback.
     due_at: AwareDatetime | None = None
     expires_at: AwareDatetime | None = None
 
-    attempt: int = 0  # the latest claim's number
-    tries: int = 0  # the attempts that count towards the limit
-    open_attempts: tuple[int, ...] = ()  # the attempts not proven to have done nothing
+    attempt: int = 0  # the number of the latest attempt
+    tries: int = 0  # how many attempts count towards the retry limit
+    open_attempts: tuple[int, ...] = ()  # the attempts that may have moved money
     claimed_by: Label | None = None
-    # With an idempotent provider: the exact bytes that every attempt sends, and until when it may.
+    # Only for an idempotent provider: the exact bytes that every attempt sends, and the time until which it
+    # is safe to send them again.
     submission: Remark | None = None
     resend_until: AwareDatetime | None = None
-    original_receipt: Label | None = None  # what a refund reverses
+    original_receipt: Label | None = None  # for a refund, the receipt of the collection that it returns
 
     cancel_requested: bool = False
-    proven: bool = False  # the provider, not a person, says that it succeeded
-    disputes: tuple[str, ...] = ()  # contradictions already raised, so that a repeat raises nothing
+    proven: bool = False  # the provider confirmed the success, and not only an operator
+    disputes: tuple[str, ...] = ()  # the disputes already raised, so that a duplicate opens no new case
     has_case: bool = False  # it has, or once had, a case
-    step: Step  # what made this version
+    step: Step  # the step that created this version
 
     @property
     def unsent(self) -> bool:
-        """Every attempt provably did nothing, and nothing says otherwise."""
+        """Whether every attempt is proven to have done nothing, and no evidence disputes that."""
         return not self.open_attempts and not self.disputes
 
     @property
     def verdicts(self) -> tuple[Verdict, ...]:
-        """What an operator may decide. Never against a proven success, or under a call in flight."""
+        """The verdicts that an operator may choose from.
+
+        An operator cannot overrule a success that the provider confirmed. Otherwise, there are no verdicts
+        while the payment is still in progress.
+        """
         if self.proven:
             return (Verdict.SUCCEEDED,)
-        # The open attempt of a held payment is only a possibility, which a person can rule out.
+        # The restore hold gives a payment an open attempt only because it might have been sent. A person can
+        # find out that it was not, so a resend is allowed.
         held = self.reason == HELD_AFTER_RESTORE and not self.disputes
         if self.status is Status.ESCALATED and (self.unsent or held):
             return (Verdict.SUCCEEDED, Verdict.FAILED, Verdict.RESEND)
@@ -126,7 +135,7 @@ class Payment(Terms):
         return ()
 
 
-# The reason that asks for one extra query now, and leaves the schedule as it is.
+# A `RecoveryNeeded` with this reason asks for one extra query now, and does not change the schedule.
 NOTICE = "provider_notice"
 
 

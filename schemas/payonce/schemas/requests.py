@@ -1,4 +1,4 @@
-"""`payment-requested`: what merchants and upstream systems ask for."""
+"""Records on `payment-requested`: what merchants and upstream systems ask for."""
 
 import re
 from datetime import date
@@ -13,7 +13,7 @@ from payonce.schemas.money import AmountMinor, Currency
 
 
 def _day(value: object) -> object:
-    # pydantic alone would also take a number of seconds, or a time.
+    # Without this check, pydantic would also accept a number of seconds or a date with a time.
     if isinstance(value, str) and re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", value):
         return date.fromisoformat(value)
     if isinstance(value, date):
@@ -24,7 +24,7 @@ def _day(value: object) -> object:
 SettlementDate = Annotated[
     date, Field(strict=True, ge=date(1970, 1, 2), le=date(2999, 12, 31)), BeforeValidator(_day)
 ]
-# The sender's own fields. Payonce keeps them and shows them again, and never acts on them.
+# The sender's own fields. Payonce stores them and returns them, but never acts on them.
 Metadata = Annotated[
     dict[
         Annotated[str, StringConstraints(min_length=1, max_length=40, pattern=PRINTABLE)],
@@ -47,7 +47,7 @@ class Counterparty(Model):
 
 
 class Terms(Event):
-    """What a payment is. None of it changes after admission."""
+    """The parts of a payment that never change after admission."""
 
     payment_id: Uuid
     merchant_id: Slug

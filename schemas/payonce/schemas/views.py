@@ -1,4 +1,7 @@
-"""What a merchant is shown. Fields are listed one by one, so that nothing new in a snapshot leaks."""
+"""What the API shows to a merchant.
+
+Each field is listed here, so that a new field in a snapshot is not shown by accident.
+"""
 
 from datetime import date, datetime
 from typing import Literal
@@ -11,7 +14,8 @@ from payonce.schemas.money import AmountMinor, from_minor
 from payonce.schemas.payments import FINAL, Status
 from payonce.schemas.requests import Counterparty, Kind
 
-# Nothing more will happen without a person, so these end a wait and are sent as webhooks.
+# In these statuses, nothing more normally happens unless a person acts. So they end a `?wait=`, and they are
+# sent as webhooks.
 OUTCOMES = FINAL | {Status.ESCALATED}
 
 
@@ -42,7 +46,7 @@ class PaymentView(Model):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def amount(self) -> str | None:
-        """In major units. Null if an upstream producer named a currency that does not exist."""
+        """The amount in major units. It is null if an upstream producer named an unknown currency."""
         try:
             return str(from_minor(self.amount_minor, self.currency))
         except ValueError:
@@ -83,7 +87,7 @@ class Total(Model):
 
 
 class BatchView(Model):
-    """Only the first page has the figures and conflicts of the whole batch. Later pages have nulls."""
+    """Only the first page has the batch's counts, totals and conflicts. On later pages they are null."""
 
     batch_id: str
     counts: dict[Status, int] | None = None

@@ -17,8 +17,9 @@ import psutil
 from payonce.local import reaper
 from payonce.runtime.errors import Fatal
 
-START_SECONDS = 120  # reached only on a badly overloaded machine; a program that exits is noticed at once
-STOP_SECONDS = 45  # outlasts a provider call under the default lease
+# Only a badly overloaded machine reaches this limit. If a program exits, we notice it at once.
+START_SECONDS = 120
+STOP_SECONDS = 45  # longer than a call to a provider can take with the default lease
 
 _reaper_lock = threading.Lock()
 
@@ -44,24 +45,24 @@ class Child:
         self._orphan_signal = orphan_signal
         self._process: subprocess.Popen[bytes] | None = None
         self._log_offset = 0
-        self._wanted = False
+        self._should_run = False
         self._lock = threading.RLock()
 
     @property
     def pid(self) -> int | None:
-        """None unless it is running."""
+        """The process id, or None if the program is not running."""
         process = self._process
         return process.pid if process and process.poll() is None else None
 
     def output(self) -> str:
-        """What it has logged since it last started."""
+        """Returns what the program has logged since it last started."""
         with self.log.open("rb") as file:
             file.seek(self._log_offset)
             return file.read().decode(errors="replace")
 
     def start(self, *, wait: bool = True) -> None:
         with self._lock:
-            self._wanted = True
+            self._should_run = True
             if self.pid is None:
                 self._spawn()
         if wait:
@@ -71,27 +72,27 @@ class Child:
         return self.pid is not None and self._is_ready()
 
     def revive(self) -> int | None:
-        """Starts it again if it ended without `stop` or `kill`, and returns the status it ended with."""
+        """Restarts the program if it ended without `stop` or `kill`, and returns its exit status."""
         with self._lock:
-            status = self._process.poll() if self._wanted and self._process else None
+            status = self._process.poll() if self._should_run and self._process else None
             if status is not None:
                 self._spawn()
             return status
 
     def signal(self, number: Signals) -> None:
-        """If this ends it, that counts as a crash."""
+        """Sends a signal. If the signal ends the program, that counts as a crash."""
         if process := self._process:
             process.send_signal(number)
 
     def ask_to_stop(self) -> None:
         with self._lock:
-            if self._wanted:
-                self._wanted = False
+            if self._should_run:
+                self._should_run = False
                 self.signal(self._stop_signal)
                 self.signal(SIGCONT)
 
     def stop(self, seconds: float = STOP_SECONDS) -> int | None:
-        """Lets it finish its work, and returns its exit status."""
+        """Lets the program finish its work and exit, and returns its exit status."""
         self.ask_to_stop()
         if process := self._process:
             with suppress(subprocess.TimeoutExpired):
@@ -100,11 +101,11 @@ class Child:
         return process.returncode if process else None
 
     def kill(self) -> None:
-        """SIGKILL for it and all that it started. It stays down until `start`."""
+        """Sends SIGKILL to the program and all its child processes. It stays down until `start`."""
         with self._lock:
-            self._wanted = False
+            self._should_run = False
             if pid := self.pid:
-                _kill_family(pid)
+                _kill_process_tree(pid)
             self._forget()
 
     def _spawn(self) -> None:
@@ -112,7 +113,8 @@ class Child:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
             self._log_offset = log.tell()
-            # In a session of its own, so that Ctrl-C reaches only us and we stop things in order.
+            # Start it in a new Unix session. Ctrl-C then reaches only this process, which stops the programs
+            # in the right order.
             self._process = subprocess.Popen(
                 self._command,
                 env=self.environment,
@@ -155,12 +157,15 @@ class Store(ABC):
 
 
 def wait_until_ready(children: Sequence[Child], *, revived: bool = False) -> None:
-    """Gives up as soon as one of them ends, unless a supervisor will start it again."""
+    """Waits until all the programs are ready, and raises Fatal as soon as one of them exits.
+
+    Set `revived` if a supervisor restarts them. Then an exit does not end the wait.
+    """
     deadline = time.monotonic() + START_SECONDS
     while children := [child for child in children if not child.is_ready()]:
         for child in children:
             if (child.pid is None and not revived) or time.monotonic() > deadline:
-                last_line = child.output().strip().rpartition("\n")[2][-300:]  # a cause comes last
+                last_line = child.output().strip().rpartition("\n")[2][-300:]  # the cause is at the end
                 raise Fatal(f"{child.name} did not start: {last_line} (see {child.log})")
         time.sleep(0.1)
 
@@ -173,11 +178,11 @@ def stop_together(children: Sequence[Child]) -> None:
         child.stop(max(deadline - time.monotonic(), 0))
 
 
-def _kill_family(pid: int) -> None:
+def _kill_process_tree(pid: int) -> None:
     family: list[psutil.Process] = []
     with suppress(psutil.NoSuchProcess):
         parent = psutil.Process(pid)
-        parent.suspend()  # or it could start another between the listing and the killing
+        parent.suspend()  # so that it cannot start a new child after we list them
         family = [*parent.children(recursive=True), parent]
     for member in family:
         with suppress(psutil.NoSuchProcess):

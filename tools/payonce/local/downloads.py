@@ -42,10 +42,10 @@ _console = Console(stderr=True, markup=False, highlight=False)
 
 
 def cached(name: str, fill: Callable[[Path], None]) -> Path:
-    """A folder in the cache, filled by one process while any others wait.
+    """Returns a folder in the cache. If it is missing, one process fills it while any others wait.
 
-    It is filled in place, because a conda prefix cannot be moved. The marker is written last,
-    so whatever an interrupted download left is thrown away.
+    The folder is filled in its final place, because a conda environment cannot be moved. The marker file is
+    written last. A folder without it comes from an interrupted download, and is deleted.
     """
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "payonce"
     folder = root / name
@@ -74,7 +74,7 @@ def kafka_jars() -> Path:
 
 @cache
 def java() -> Path:
-    """The user's own Java, if it is new enough."""
+    """Returns the user's own Java if it is new enough, and otherwise a downloaded one."""
     if found := shutil.which("java"):
         said = subprocess.run([found, "-version"], capture_output=True, text=True).stderr
         if (version := re.search(r'version "(\d+)', said)) and int(version[1]) >= OLDEST_JAVA:
@@ -94,7 +94,7 @@ def from_conda_forge(package: str, major_version: str, *, alone: bool = False) -
             )
             records = [record for record in records if not alone or record.name.normalized == package]
             await rattler.install(records, folder, execute_link_scripts=False, show_progress=True)
-        except Exception as error:  # rattler's exceptions share no narrower base
+        except Exception as error:  # rattler's exceptions have no more specific base class
             raise Fatal(f"Could not fetch {package} from conda-forge. Check the network: {error}") from error
 
     return cached(f"{package}-{major_version}", lambda folder: asyncio.run(install(folder)))
@@ -107,9 +107,7 @@ def _resolve_kafka(folder: Path) -> None:
     environment = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"}
     environment["PATH"] = f"{java().parent}{os.pathsep}{environment.get('PATH', os.defpath)}"
     if java().is_relative_to(folder.parent):
-        environment["MAVEN_OPTS"] = (
-            f"{_trust_as_this_machine_does(folder)} {os.environ.get('MAVEN_OPTS', '')}"
-        )
+        environment["MAVEN_OPTS"] = f"{_trust_store_option(folder)} {os.environ.get('MAVEN_OPTS', '')}"
     errors = []
     with (
         _console.status("Asking Maven for Kafka's jars") as status,
@@ -131,14 +129,17 @@ def _resolve_kafka(folder: Path) -> None:
         raise Fatal(f"Maven could not fetch Kafka. Check the network: {' '.join(errors[:1])}")
 
 
-def _trust_as_this_machine_does(folder: Path) -> str:
-    """A downloaded Java brings its own list of authorities, which lacks that of a company's proxy."""
+def _trust_store_option(folder: Path) -> str:
+    """Returns the option that makes Java trust the same certificate authorities as this machine.
+
+    A downloaded Java has its own list of authorities, which does not include a company proxy's.
+    """
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
     authorities = []
     for number, der in enumerate(ssl.create_default_context().get_ca_certs(binary_form=True)):
-        # A few old roots break today's rules for serial numbers.
+        # A few old root certificates break today's rules for serial numbers.
         with warnings.catch_warnings(action="ignore"), suppress(ValueError):
             authorities.append(pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), b"%d" % number))
     if not authorities:

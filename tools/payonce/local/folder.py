@@ -1,4 +1,4 @@
-"""A stack's folder: where its data and logs go, and the ports and secrets that it keeps."""
+"""The folder that holds a local stack's data, logs, port numbers and secrets."""
 
 import json
 import os
@@ -11,8 +11,8 @@ from typing import Any
 
 HOST = "127.0.0.1"
 
-# Below the range from which the system gives ports to outgoing connections, so that none of those
-# takes a server's port while it is down.
+# These ports are below the range that the system uses for outgoing connections. So an outgoing connection
+# cannot take a server's port while that server is down.
 _PORTS = range(15000, 32000)
 _reserved: list[socket.socket] = []
 
@@ -27,7 +27,7 @@ class Folder:
         return self.path / "logs" / f"{name}.log"
 
     def port(self, name: str) -> int:
-        """The port that `name` had last time, unless something else has taken it since."""
+        """Returns the port that `name` had last time, or a new one if something else has taken it."""
         if name not in self._ports:
             port = self.recall("ports", name)
             self._ports[name] = port if port and _is_free(port) else free_port()
@@ -47,7 +47,7 @@ class Folder:
         self.write(f"{kind}.json", self._read(kind) | {name: value})
 
     def write(self, name: str, content: object) -> None:
-        """JSON that only this user can read, and that no reader sees half written."""
+        """Writes a JSON file that only this user can read. A reader never sees it half written."""
         with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:
             print(json.dumps(content, indent=2), file=file, flush=True)
             os.fsync(file.fileno())
@@ -82,7 +82,10 @@ def _is_free(port: int) -> bool:
 
 
 def _reserve(port: int) -> bool:
-    """Its server may listen only seconds later. Holding the number in UDP keeps other stacks off it."""
+    """Binds the port number in UDP, so that other stacks do not choose it.
+
+    The server may not start to listen on the TCP port until some seconds later.
+    """
     marker = socket.socket(type=socket.SOCK_DGRAM)
     try:
         marker.bind((HOST, port))

@@ -12,8 +12,8 @@ from payonce.runtime.errors import Fatal
 
 Properties = Mapping[str, str] | Callable[[int], Mapping[str, str]]  # or a function of the node's id
 
-# The broker shares a couple of cores with everything else: the optimising compiler and a concurrent
-# collector would cost more than they save.
+# The broker shares a couple of cores with everything else. There, the optimising compiler and a concurrent
+# garbage collector would cost more than they save.
 _JVM_FLAGS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms256m", "-Xmx1g"]
 
 _LOGGING = """\
@@ -28,10 +28,11 @@ logger.server.level=INFO
 
 
 class Kafka(Store):
-    """One node or three, each both broker and controller, named `kafka`, `kafka-2` and `kafka-3`.
+    """A cluster of one or three nodes, named `kafka`, `kafka-2` and `kafka-3`.
 
-    `properties` go over the defaults, with `$port` and `$controller_port` filled in for each node.
-    `format_arguments` go to Kafka's storage tool, as `--add-scram` must.
+    Each node is both a broker and a controller. `properties` override the defaults, and `$port` and
+    `$controller_port` in them are filled in for each node. `format_arguments` are passed to Kafka's storage
+    tool, for example `--add-scram`.
     """
 
     def __init__(
@@ -67,7 +68,8 @@ class Kafka(Store):
             wait_until_ready(self.nodes)
 
     def stop(self) -> None:
-        # A node hands over its partitions through the quorum, so the last of three would wait in vain.
+        # In a clean stop, a node needs the quorum to hand over its partitions. The last of three nodes would
+        # wait for a quorum that is gone, so we kill a larger cluster.
         if len(self.nodes) == 1:
             self.nodes[0].stop()
         self.kill()
@@ -135,14 +137,15 @@ class Kafka(Store):
             "transaction.state.log.min.isr": majority,
             "share.coordinator.state.topic.replication.factor": copies,
             "share.coordinator.state.topic.min.isr": majority,
-            # A dead producer's open transaction holds back every reader until it is aborted.
+            # A dead producer's open transaction blocks every reader until Kafka aborts it.
             "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 1000,
             # A killed node can register again only when its old session has run out.
             "broker.session.timeout.ms": 6000,
             "broker.heartbeat.interval.ms": 1000,
-            # Each idle tick is a synced write, and at two a second they keep an idle broker busy.
+            # An idle controller syncs a write to disk at this interval. The default, twice a second, keeps an
+            # idle broker busy.
             "metadata.max.idle.interval.ms": 10_000,
             "num.network.threads": 2,
             "num.io.threads": 4,

@@ -1,4 +1,4 @@
-"""A real PostgreSQL server on loopback, with the backups and failovers that a deployment must survive."""
+"""A real PostgreSQL server on loopback. Tests can back it up, restore it and fail it over."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ from payonce.runtime.errors import Fatal
 
 OWNER = "payonce"
 
-# Given on the command line, so that a copy of the data carries no port or path of its own.
+# These are passed on the command line, so that a copy of the data contains no port or path.
 _SETTINGS = {
     "listen_addresses": HOST,
     "unix_socket_directories": "",
@@ -30,14 +30,15 @@ _SETTINGS = {
     "wal_keep_size": "512MB",  # how far a replica may lag and still catch up
     "checkpoint_timeout": "15min",
     "random_page_cost": "1.1",
-    "autovacuum_naptime": "10s",  # outboxes and queues turn over in seconds
+    "autovacuum_naptime": "10s",  # rows in outboxes and queues live for only seconds
     "timezone": "UTC",
     "shared_preload_libraries": "pg_stat_statements",
     "pg_stat_statements.track": "none",  # costs nothing until a profiler sets it for a database
 }
 
-# Postgres refuses to run as root. Both of these let it reach root's folders without opening them to
-# anyone else; the second is for containers, which seldom allow a user namespace.
+# Postgres refuses to run as root, so these commands run it as the user `nobody`. Both let it reach root's
+# folders without opening those folders to other users. The second one is for containers, which seldom allow a
+# user namespace.
 _AS_NOBODY = [
     ["unshare", "--user", "--map-user=65534", "--map-group=65534"],
     [
@@ -48,7 +49,7 @@ _AS_NOBODY = [
 
 
 class Postgres(Store):
-    """`url` is that of an owner with no more rights than a managed service would give it."""
+    """A Postgres server. `url` connects as an owner that has only the rights a managed service gives."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -74,20 +75,21 @@ class Postgres(Store):
         self.server.kill()
 
     def backup(self) -> Path:
-        """A base backup of the running server."""
+        """Takes a base backup of the running server, and returns its folder."""
         target = Path(tempfile.mkdtemp(prefix="backup-", dir=self._folder.path))
         self._copy_to(target)
         return target
 
     def restore(self, backup: Path) -> None:
-        """Loses all that was written since the backup, and serves again at the same URL."""
+        """Replaces the data with a backup, and restarts at the same URL. All later writes are lost."""
         self.kill()
         shutil.rmtree(self._data)
-        subprocess.run([*_not_as_root(), "cp", "-R", backup, self._data], check=True)  # as its future owner
+        # Copy as the user that runs Postgres, so that this user owns the files.
+        subprocess.run([*_not_as_root(), "cp", "-R", backup, self._data], check=True)
         self.server.start()
 
     def start_replica(self) -> "Replica":
-        """A streaming replica, in place of any earlier one."""
+        """Starts a streaming replica, and removes any earlier one."""
         self.drop_replica()
         self.replica = replica = Replica(self._folder, self.port)
         shutil.rmtree(replica.data, ignore_errors=True)
@@ -114,7 +116,8 @@ class Postgres(Store):
         self.server.start()
 
     def _initialise(self) -> None:
-        # Made beside its place and then moved, so that an interrupted first start leaves nothing behind.
+        # Create the data in another folder and then move it, so that an interrupted first start leaves no
+        # half-made database.
         draft = self._data.with_suffix(".new")
         shutil.rmtree(draft, ignore_errors=True)
         with tempfile.NamedTemporaryFile("w", dir=self._folder.path) as password:
@@ -153,7 +156,7 @@ class Replica:
 
 
 def create_owner(superuser_url: str, password: str) -> None:
-    """Makes the owner and its database, where they are missing."""
+    """Creates the owner's role and its database, if they do not exist."""
     with psycopg.connect(superuser_url, autocommit=True) as connection:
         if not connection.execute("select from pg_roles where rolname = %s", [OWNER]).rowcount:
             connection.execute(
@@ -186,7 +189,7 @@ def _server(folder: Folder, name: str) -> Child:
         is_ready=is_ready,
         environment=_environment(),
         stop_signal=SIGINT,  # SIGTERM would wait for every client to leave
-        orphan_signal=SIGQUIT,  # as sudden as SIGKILL, but gives back the shared memory
+        orphan_signal=SIGQUIT,  # as sudden as SIGKILL, but it frees the shared memory
     )
 
 
@@ -198,7 +201,7 @@ def _run(program: str, *arguments: str, password: str = "") -> None:
 
 
 def _environment() -> dict[str, str]:
-    """Without the user's PG* variables, which are about some other server."""
+    """Returns the environment without the user's PG* variables, which are meant for another server."""
     return {name: value for name, value in os.environ.items() if not name.startswith("PG")} | {"LC_ALL": "C"}
 
 

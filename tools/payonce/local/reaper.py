@@ -1,7 +1,7 @@
-"""Ends a supervisor's children when the supervisor dies without stopping them.
+"""Ends a supervisor's child processes if the supervisor dies without stopping them.
 
-Run as a script. Each line of input is `PID SIGNAL` for a new child, or `PID` for one that has ended.
-The input closes when the supervisor is gone, however it went.
+It runs as a script. Each line of its input is `PID SIGNAL` for a new child, or `PID` for a child that has
+ended. The input closes when the supervisor exits, even if the supervisor was killed.
 """
 
 import os

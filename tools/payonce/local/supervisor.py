@@ -1,4 +1,4 @@
-"""Keeps a set of children running, and lets a test or a drill break any of them by name."""
+"""Keeps a set of programs running, and lets a test or a drill break any of them by name."""
 
 import threading
 import time
@@ -7,13 +7,13 @@ from signal import Signals
 
 from payonce.local.child import Child, wait_until_ready
 
-RESTART_INTERVAL_SECONDS = 2  # so that one that cannot start does not take a whole core
+RESTART_INTERVAL_SECONDS = 2  # so that a program that cannot start does not use a whole core
 
 
 class Supervisor:
     def __init__(self, report: Callable[[str], None]) -> None:
         self.children: dict[str, Child] = {}
-        self.crashes: list[tuple[str, int]] = []  # name and exit status; negative for a signal
+        self.crashes: list[tuple[str, int]] = []  # the name and exit status, negative for a signal
         self._report = report
         self._closing = threading.Event()
         self._watcher: threading.Thread | None = None
@@ -23,18 +23,18 @@ class Supervisor:
         return {name: pid for name, child in self.children.items() if (pid := child.pid)}
 
     def start(self, *names: str, wait: bool = True) -> None:
-        """Starts those that are down. With `wait`, returns once all of them are ready."""
+        """Starts the named programs that are down. With `wait`, it returns when all of them are ready."""
         for name in names:
             self.children[name].start(wait=False)
         if wait:
             wait_until_ready([self.children[name] for name in names], revived=self._watcher is not None)
 
     def stop(self, name: str) -> int | None:
-        """Lets it finish its work, and returns its exit status. It stays down until `start`."""
+        """Stops a program cleanly, and returns its exit status. It stays down until `start`."""
         return self.children[name].stop()
 
     def kill(self, name: str) -> None:
-        """SIGKILL. It stays down until `start`."""
+        """Sends SIGKILL to a program. It stays down until `start`."""
         self.children[name].kill()
 
     def restart(self, name: str) -> None:
@@ -42,7 +42,7 @@ class Supervisor:
         self.start(name)
 
     def signal(self, name: str, number: Signals) -> None:
-        """One that dies of it is started again, as after any crash."""
+        """Sends a signal to a program. If the program dies, it is restarted as after any crash."""
         self.children[name].signal(number)
 
     def log(self, name: str) -> str:
@@ -58,7 +58,7 @@ class Supervisor:
             self._watcher.join()
 
     def _revive(self, on_change: Callable[[], None]) -> None:
-        told: dict[str, int] = {}
+        last_pids: dict[str, int] = {}
         not_before: dict[str, float] = {}
         while not self._closing.wait(0.1):
             for name, child in self.children.items():
@@ -66,6 +66,6 @@ class Supervisor:
                     not_before[name] = time.monotonic() + RESTART_INTERVAL_SECONDS
                     self.crashes.append((name, status))
                     self._report(f"{name} ended with status {status}; starting it again. See {child.log}")
-            if (pids := self.pids) != told:
-                told = pids
+            if (pids := self.pids) != last_pids:
+                last_pids = pids
                 on_change()

@@ -1,4 +1,4 @@
-"""Request bodies: bounded in size, and with numbers that never pass through a float."""
+"""Reads request bodies. Their size is limited, and their numbers are never converted to floats."""
 
 from collections.abc import Callable, Coroutine
 from decimal import Decimal
@@ -23,16 +23,16 @@ class Body(Model):
     model_config = ConfigDict(extra="forbid")
 
 
-def _exact(value: object) -> Decimal | int | str:
+def _check_amount_type(value: object) -> Decimal | int | str:
     if isinstance(value, bool) or not isinstance(value, Decimal | int | str):
         raise ValueError("the amount must be a number or a string")
     return value
 
 
-# In major units, for `money.to_minor` once the currency is known.
+# An amount in major units. Convert it with `money.to_minor` once the currency is known.
 Amount = Annotated[
     Decimal | int | str,
-    PlainValidator(_exact),
+    PlainValidator(_check_amount_type),
     WithJsonSchema({"type": ["number", "string"], "examples": ["125.50"]}),
 ]
 
@@ -50,7 +50,7 @@ async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
 
 
 def reply(content: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """Saves FastAPI validating a model that is already valid. Name its type in `response_model`."""
+    """Sends a model as JSON, without FastAPI validating it again. Name its type in `response_model`."""
     return Response(content.model_dump_json(), status, headers, "application/json")
 
 
@@ -71,7 +71,7 @@ class _ExactRequest(Request):
 
 
 async def _refuse_fields(request: _ExactRequest) -> None:
-    """For a route that takes no body. Many clients send `{}` or `null` with every write."""
+    """Refuses a body on a route that takes none. It allows `{}` and `null`, which many clients send."""
     given = await request.json() if await request.body() else None
     if given not in (None, {}):
         names = given if isinstance(given, dict) else ["body"]
@@ -79,7 +79,7 @@ async def _refuse_fields(request: _ExactRequest) -> None:
 
 
 class _ExactRoute(APIRoute):
-    """Every /api route is one of these, so none of them ignores a part of its request."""
+    """A route that refuses any query parameter or body that it would ignore. All /api routes use it."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, parameters = super().get_route_handler(), KnownParameters(self)

@@ -1,4 +1,7 @@
-"""Cursor paging. A cursor is the sort key of the last item shown, so a page costs the same at any depth."""
+"""Paging with cursors.
+
+A cursor is the sort key of the last item shown, so a late page is as fast as the first one.
+"""
 
 import base64
 from collections.abc import Callable, Sequence
@@ -20,8 +23,8 @@ K = TypeVar("K")
 MAX_PAGE_SIZE = 1000
 
 
-def _spelt_out(given: object) -> object:
-    # pydantic would take `2026` or `20260831` for seconds since 1970.
+def _require_time_of_day(given: object) -> object:
+    # Without this check, pydantic would read `2026` or `20260831` as seconds since 1970.
     if isinstance(given, str) and ":" not in given:
         raise ValueError("write a time with its zone, such as 2026-08-31T23:59:59Z")
     return given
@@ -33,10 +36,11 @@ def _in_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC)
 
 
-# A time in a filter or a cursor. RFC 3339 allows offsets that Postgres refuses.
-Moment = Annotated[AwareDatetime, BeforeValidator(_spelt_out), AfterValidator(_in_utc)]
+# A time in a filter or a cursor. It is converted to UTC, because RFC 3339 allows offsets that Postgres
+# refuses.
+Moment = Annotated[AwareDatetime, BeforeValidator(_require_time_of_day), AfterValidator(_in_utc)]
 
-# The sort key of a list in order of time. The id breaks ties.
+# The sort key of a list that is ordered by time. Items with the same time are ordered by id.
 BY_AGE: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[Moment, Uuid])
 
 
@@ -61,7 +65,7 @@ class PageRequest:
             ) from None
 
     def page(self, rows: Sequence[T], sort_key: Callable[[T], object]) -> Page[T]:
-        """Fetch `limit + 1` rows: the extra one says that there is another page."""
+        """Makes a page. Pass it up to `limit + 1` rows: the extra row shows that there is another page."""
         items = list(rows[: self.limit])
         more = len(rows) > self.limit
         cursor = base64.urlsafe_b64encode(to_json(sort_key(items[-1]))).decode() if more else None

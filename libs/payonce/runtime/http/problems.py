@@ -15,7 +15,7 @@ from payonce.runtime.telemetry import log
 from payonce.schemas.base import Model
 
 MEDIA_TYPE = "application/problem+json"
-_MOST_FAULTS = 1000  # enough for every field of a full batch
+_MOST_ERRORS = 1000  # enough for every field of a full batch
 
 
 class ProblemBody(Model):
@@ -30,7 +30,10 @@ class ProblemBody(Model):
 
 
 class Problem(HTTPException):
-    """Raise it to answer with it. `members` are added to the body as they are, so write them in camelCase."""
+    """Raise it to send an error reply.
+
+    `members` are added to the body unchanged, so write their names in camelCase.
+    """
 
     def __init__(
         self, status: int, code: str, detail: str, *, headers: Mapping[str, str] | None = None, **members: Any
@@ -48,37 +51,42 @@ class Problem(HTTPException):
         return Response(self.body(), self.status_code, self.headers, MEDIA_TYPE)
 
 
-def invalid(faults: list[dict[str, Any]]) -> Problem:
-    """A 422 that leads with the first fault and lists the rest. Each has `code`, `field` and `detail`."""
-    first = dict(faults[0])
+def invalid(errors: list[dict[str, Any]]) -> Problem:
+    """Makes a 422 reply that describes the first error, and lists all of them in `errors`.
+
+    Each error must have a `code`, a `field` and a `detail`.
+    """
+    first = dict(errors[0])
     code, detail = first.pop("code"), first.pop("detail")
-    return Problem(422, code, f"{first['field']}: {detail}", **first, errors=faults[:_MOST_FAULTS])
+    return Problem(422, code, f"{first['field']}: {detail}", **first, errors=errors[:_MOST_ERRORS])
 
 
 def invalid_fields(details: Mapping[str, str]) -> Problem:
-    """A 422 from what is wrong with each field, by the name that the client gave it."""
+    """Makes a 422 reply. `details` maps each field, as the client named it, to what is wrong with it."""
     return invalid(
         [{"code": "invalid_field", "field": name[:200], "detail": detail} for name, detail in details.items()]
     )
 
 
 def faults_of(errors: Sequence[Mapping[str, Any]], given: object, within: str = "") -> list[dict[str, Any]]:
-    """Pydantic's errors about `given`, which the client sent as the field `within`."""
-    return [_fault(error, error["loc"], given, within) for error in errors[:_MOST_FAULTS]]
+    """Converts pydantic's errors for `invalid`. The client sent the value `given` in the field `within`."""
+    return [_field_error(error, error["loc"], given, within) for error in errors[:_MOST_ERRORS]]
 
 
-def _fault(error: Mapping[str, Any], path: Sequence[str | int], given: object, field: str) -> dict[str, Any]:
-    """Names the field as the client wrote it, and the payment that it belongs to."""
-    fault = {"code": "invalid_field", "detail": error["msg"].removeprefix("Value error, ")}
+def _field_error(
+    error: Mapping[str, Any], path: Sequence[str | int], given: object, field: str
+) -> dict[str, Any]:
+    """Describes one error, with the field's name as the client wrote it and the id of its payment."""
+    described = {"code": "invalid_field", "detail": error["msg"].removeprefix("Value error, ")}
     for part in path:
         field += f"[{part}]" if isinstance(part, int) else f".{part}"
         if isinstance(given, dict):
             if isinstance(given.get("paymentId"), str):
-                fault["paymentId"] = given["paymentId"][:64]
+                described["paymentId"] = given["paymentId"][:64]
             given = given.get(part)
         elif isinstance(given, list) and isinstance(part, int):
             given = given[part]
-    return fault | {"field": field.lstrip(".")[:200]}
+    return described | {"field": field.lstrip(".")[:200]}
 
 
 def answer_with_problems(app: FastAPI) -> None:
@@ -91,8 +99,8 @@ def answer_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def _invalid(_: Request, error: RequestValidationError) -> Response:
-        # A location starts with "body", "query" or the like, which is a name only if nothing follows.
-        errors = [one | {"loc": one["loc"][1:] or one["loc"]} for one in error.errors()[:_MOST_FAULTS]]
+        # A location starts with a part such as "body" or "query". Drop that part, unless it is the only one.
+        errors = [one | {"loc": one["loc"][1:] or one["loc"]} for one in error.errors()[:_MOST_ERRORS]]
         return invalid(faults_of(errors, error.body)).response()
 
     @app.exception_handler(Outage)

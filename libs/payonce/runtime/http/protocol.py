@@ -1,6 +1,7 @@
-"""Limits on the size of a request's headers and on the time that a client may take to send it.
+"""Limits the size of a request's headers, and the time that a client may take to send a request.
 
-uvicorn has neither for its httptools parser, and a middleware sees a request only after its headers.
+uvicorn's httptools parser has neither limit. A middleware cannot add them, because it sees a request only
+after all its headers have arrived.
 """
 
 import asyncio
@@ -11,22 +12,23 @@ from payonce.runtime.http.problems import MEDIA_TYPE, Problem
 
 MAX_HEADER_BYTES = 64 * 1024
 READ_TIMEOUT_SECONDS = 30
-# Each part of a body moves the deadline on at this rate, but never further than READ_TIMEOUT_SECONDS
-# from now. A slow upload can take as long as it needs, and a byte sent now and then cannot hold a socket.
+# Each part of a body extends the deadline at this rate, but never to more than READ_TIMEOUT_SECONDS from now.
+# So a slow, steady upload can take as long as it needs, but a client cannot keep a socket open by sending a
+# byte now and then.
 SLOWEST_BYTES_PER_SECOND = 500
 
 
 class LimitedProtocol(HttpToolsProtocol):
-    """One connection. Time counts against the client only while the server is waiting for it."""
+    """Handles one connection. The deadline applies only while the server is waiting for the client."""
 
     _deadline: float
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._receiving = False
-        # How much more may arrive that is not body. This bounds a chunked body's trailers too.
-        self._room = MAX_HEADER_BYTES
-        self._allow(READ_TIMEOUT_SECONDS)
+        # How many more bytes may arrive outside the body. This also limits a chunked body's trailers.
+        self._header_bytes_left = MAX_HEADER_BYTES
+        self._set_deadline(READ_TIMEOUT_SECONDS)
         self._timer = self.loop.call_at(self._deadline, self._check_deadline)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -35,26 +37,26 @@ class LimitedProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         while data and not self.transport.is_closing():
-            part, data = data[: self._room], data[self._room :]
-            self._room -= len(part)
+            part, data = data[: self._header_bytes_left], data[self._header_bytes_left :]
+            self._header_bytes_left -= len(part)
             super().data_received(part)
-            if not self._room:
+            if not self._header_bytes_left:
                 detail = f"The URL and headers must be at most {MAX_HEADER_BYTES:,} bytes together."
                 self._close_with(Problem(431, "headers_too_large", detail))
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._receiving = True
-        self._allow(READ_TIMEOUT_SECONDS)
+        self._set_deadline(READ_TIMEOUT_SECONDS)
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
-        self._room = MAX_HEADER_BYTES
+        self._header_bytes_left = MAX_HEADER_BYTES
 
     def on_body(self, body: bytes) -> None:
         super().on_body(body)
-        self._room = MAX_HEADER_BYTES
-        # The rest of a body that was answered early is thrown away, so it earns no time.
+        self._header_bytes_left = MAX_HEADER_BYTES
+        # If we have already answered, the rest of the body is discarded and does not extend the deadline.
         if not self.cycle.response_complete:
             earned = self._deadline + len(body) / SLOWEST_BYTES_PER_SECOND
             self._deadline = min(earned, self.loop.time() + READ_TIMEOUT_SECONDS)
@@ -62,21 +64,21 @@ class LimitedProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         super().on_message_complete()
         self._receiving = False
-        self._room = MAX_HEADER_BYTES
-        self._allow(self.timeout_keep_alive)
+        self._header_bytes_left = MAX_HEADER_BYTES
+        self._set_deadline(self.timeout_keep_alive)
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
         # uvicorn has an idle timer too, but any byte cancels it, even a blank line.
-        self._allow(READ_TIMEOUT_SECONDS if self._receiving else self.timeout_keep_alive)
+        self._set_deadline(READ_TIMEOUT_SECONDS if self._receiving else self.timeout_keep_alive)
 
-    def _allow(self, seconds: float) -> None:
+    def _set_deadline(self, seconds: float) -> None:
         self._deadline = self.loop.time() + seconds
 
     def _check_deadline(self) -> None:
         """One timer serves the whole connection, which is cheaper than setting one for each request."""
         if self._client_is_waiting():
-            self._allow(READ_TIMEOUT_SECONDS)
+            self._set_deadline(READ_TIMEOUT_SECONDS)
         if (left := self._deadline - self.loop.time()) > 0:
             self._timer = self.loop.call_later(min(left, READ_TIMEOUT_SECONDS), self._check_deadline)
         else:
@@ -100,7 +102,7 @@ class LimitedProtocol(HttpToolsProtocol):
         self.transport.close()
 
     def _is_unanswered(self) -> bool:
-        """Whether the client would take the next reply as the answer to the request that it is sending."""
+        """Whether the client would read our next reply as the answer to the request that it is sending."""
         if not self._receiving or self.pipeline:
             return False
         if self.cycle is None:

@@ -1,4 +1,4 @@
-"""/callbacks: what providers tell us unasked. A path holds a credential, so none is ever logged."""
+"""Receives providers' callbacks at /callbacks. A path may contain a secret, so paths are never logged."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""A merchant's payments, from the processor's views. Nothing is shown until Kafka has it."""
+"""Reads a merchant's payments from the processor's views. A change is shown only after Kafka has it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ def not_found(what: str) -> Problem:
 
 
 async def read_payment(database: Database, merchant_id: str, payment_id: str) -> PaymentDetail | Problem:
-    """The payment, or the 404 that explains its absence."""
+    """Returns the payment, or a 404 that explains why there is none."""
     which = {"merchant_id": merchant_id, "payment_id": payment_id}
     async with reading(database, "processor") as connection:
         row = await fetch_one(connection, SQL["payment_with_history"], **which)
@@ -74,10 +74,10 @@ async def read_payment(database: Database, merchant_id: str, payment_id: str) ->
         shown = [Conflict(**conflict).model_dump(mode="json") for conflict in conflicts]
         detail = "Your request was refused, because this id is not yours to use. It paid nothing."
         return Problem(404, "payment_id_taken", detail, conflicts=shown)
-    return _refused(letters) if letters else not_found("payment")
+    return _refusal_problem(letters) if letters else not_found("payment")
 
 
-def _refused(rows: Sequence[DictRow]) -> Problem:
+def _refusal_problem(rows: Sequence[DictRow]) -> Problem:
     letters = [DeadLetter.model_validate_json(row["letter"]) for row in rows]
     detail = f"The request for this payment was refused, and paid nothing. {letters[0].cause}"
     shown = [
@@ -88,7 +88,10 @@ def _refused(rows: Sequence[DictRow]) -> Problem:
 
 
 async def reference_holder(database: Database, merchant_id: str, reference: str, own_id: str) -> str | None:
-    """The collection that is unresolved or paid under this reference, or `own_id` if that exists."""
+    """Returns the id of the unresolved or paid collection that has this reference, if there is one.
+
+    If the payment `own_id` already exists, the request is a repeat, and this returns `own_id` instead.
+    """
     async with reading(database, "processor") as connection:
         rows = await _search(
             connection, "reference_holder", merchant_id=merchant_id, reference=reference, own_id=own_id
@@ -107,7 +110,10 @@ async def admitted_ids(database: Database, merchant_id: str, payment_ids: Sequen
 async def read_original(
     database: Database, merchant_id: str, original_id: str, own_id: str
 ) -> tuple[Payment, str | None]:
-    """A payment to refund, with the id of its live refund, or `own_id` if that exists."""
+    """Returns the payment to refund, and the id of its unresolved or paid refund if there is one.
+
+    If the refund `own_id` already exists, the request is a repeat, and the id returned is `own_id`.
+    """
     async with reading(database, "processor") as connection:
         snapshot = await fetch_value(
             connection, SQL["payment"], merchant_id=merchant_id, payment_id=original_id
@@ -136,8 +142,9 @@ async def read_batch(
     which = {"merchant_id": merchant_id, "batch_id": batch_id}
     after_id = paging.after(_BY_ID)
     async with reading(database, "processor") as connection:
-        # Counting on every page would make reading a whole batch quadratic.
-        summary = {} if after_id else await _summary(connection, **which)
+        # Count only for the first page. Counting for every page would make the time to read a whole batch
+        # grow with the square of its size.
+        summary = {} if after_id else await _batch_summary(connection, **which)
         rows = await _search(
             connection,
             "batch_payments",
@@ -150,7 +157,7 @@ async def read_batch(
     return BatchView(batch_id=batch_id, payments=page.items, next_cursor=page.next_cursor, **summary)
 
 
-async def _summary(connection: Connection, **which: str) -> dict[str, Any]:
+async def _batch_summary(connection: Connection, **which: str) -> dict[str, Any]:
     figures = await _search(connection, "batch_figures", **which)
     conflicts = await _search(connection, "batch_conflicts", **which, limit=MOST_CONFLICTS)
     if not figures and not conflicts:
@@ -183,5 +190,6 @@ def _views(rows: Sequence[DictRow]) -> list[PaymentView]:
 
 
 async def _search(connection: Connection, name: str, /, **parameters: Any) -> list[DictRow]:
-    # Planned anew each time: the right index depends on the filters given and on the batch's size.
+    # Do not prepare the statement. The best index depends on the filters and on the size of the batch, so
+    # Postgres must plan it each time.
     return await (await connection.execute(SQL[name], parameters, prepare=False)).fetchall()

@@ -1,4 +1,7 @@
-"""`?wait=`: one query watches for every waiting request, and none of them holds a connection."""
+"""Implements `?wait=`, which keeps a request open until its payment has an outcome.
+
+One loop polls the database for all waiting requests, so none of them holds a database connection.
+"""
 
 import asyncio
 import time
@@ -11,7 +14,7 @@ from payonce.runtime.process import Process, wait_for
 from payonce.schemas.views import OUTCOMES, PaymentDetail
 
 LONGEST_WAIT_SECONDS = 60
-MOST_WAITERS = 10_000  # past this, a request is answered at once
+MOST_WAITERS = 10_000  # when this many are waiting, a new request is answered at once
 _LOOK_EVERY_SECONDS = 0.05
 
 
@@ -24,7 +27,7 @@ class Waiters:
         process.keep_running("last call", self._wake_all_on_stop, pause=1)
 
     async def payment(self, merchant_id: str, payment_id: str, seconds: float) -> PaymentDetail:
-        """The payment once it has an outcome, or as it stands when the time is up."""
+        """Returns the payment as soon as it has an outcome, or in its current state after `seconds`."""
         deadline = time.monotonic() + seconds
         while True:
             found: PaymentDetail | Problem | Outage

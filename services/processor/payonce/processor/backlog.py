@@ -1,4 +1,4 @@
-"""Tells when the processor has read everything that its topics held at some moment."""
+"""Finds out when the processor has read every record that its topics held at a given moment."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -15,17 +15,21 @@ class Backlog:
         self._database = database
         self._admin = admin
         self._topics = topics
-        self._mark: tuple[datetime, dict[Topic, Positions]] | None = None
+        self._target: tuple[datetime, dict[Topic, Positions]] | None = None
 
     async def read_to(self, now: datetime) -> datetime | None:
-        """A time up to which every record has been read, or None until there is a newer one than the last."""
-        if self._mark is None:
-            self._mark = now, await ask(lambda: self._admin.ends_of(self._admin.describe(self._topics)))
-        moment, ends = self._mark
+        """Returns a time such that the processor has read every record written before it, or None.
+
+        The first call notes `now` and the current ends of the topics. Calls return None until the processor
+        has read to those ends. Then one call returns the noted time, and the next call starts again.
+        """
+        if self._target is None:
+            self._target = now, await ask(lambda: self._admin.ends_of(self._admin.describe(self._topics)))
+        moment, ends = self._target
         async with self._database.connection() as connection:
             for topic in self._topics:
                 read = await stored_positions(connection, topic)
                 if topic not in ends or any(read.get(number, 0) < end for number, end in ends[topic].items()):
                     return None
-        self._mark = None
+        self._target = None
         return moment

@@ -35,11 +35,14 @@ SQL = load_queries("payonce.processor", "catch_up")
 
 
 async def apply_snapshots(connection: Connection, snapshots: Sequence[Payment]) -> None:
-    """The highest version wins. Versions come out of order if partitions were added to the topic."""
+    """Stores the highest version of each payment, and adds any missing steps to its history.
+
+    Versions can arrive out of order if partitions were added to the topic.
+    """
     rows = await fetch_all(connection, SQL["versions"], ids=uuid_array({one.payment_id for one in snapshots}))
     versions = {row["payment_id"]: row["version"] for row in rows}
     older = [one for one in snapshots if one.version <= versions.get(one.payment_id, 0)]
-    await _refuse_a_fork(connection, older)
+    await _require_same_history(connection, older)
     latest: dict[str, Payment] = {}
     steps: dict[str, list[Step]] = defaultdict(list)
     for snapshot in sorted(snapshots, key=lambda one: one.version):
@@ -63,8 +66,12 @@ async def apply_notes(connection: Connection, notes: Sequence[Note]) -> None:
     await remember_cancels(connection, [note for note in notes if isinstance(note, CancelRequested)])
 
 
-async def _refuse_a_fork(connection: Connection, known: Sequence[Payment]) -> None:
-    """Versions can be compared only within one history. A replaced primary has another."""
+async def _require_same_history(connection: Connection, known: Sequence[Payment]) -> None:
+    """Raises Fatal if the topic and the database have different steps for the same version.
+
+    This happens if the database is a primary that was replaced in a failover or a restore. Its history then
+    differs from the topic's, so the version numbers cannot be compared.
+    """
     if known and (row := await fetch_one(connection, SQL["first_that_differs"], snapshots=json_array(known))):
         raise Fatal(
             f"Version {row['version']} of payment {row['payment_id']} on payment-status is not this "
@@ -73,7 +80,10 @@ async def _refuse_a_fork(connection: Connection, known: Sequence[Payment]) -> No
 
 
 async def _accept_rebuild(connection: Connection, rebuild: TopicsRebuilt) -> None:
-    """The topics' ids show this too, but a backup in format 1 does not hold them."""
+    """Records that the topics were rebuilt, or raises Fatal if this database is from before the rebuild.
+
+    Comparing the topics' ids would also show that, but a backup in format 1 does not store those ids.
+    """
     if await fetch_value(connection, SQL["is_from_before"], rebuild_id=rebuild.rebuild_id):
         raise Fatal(
             f"The topics were rebuilt on {rebuild.at:%Y-%m-%d}, and this database is from before that. "
@@ -83,7 +93,7 @@ async def _accept_rebuild(connection: Connection, rebuild: TopicsRebuilt) -> Non
 
 
 def changelogs(kafka: KafkaSettings) -> list[Changelog[Any]]:
-    """Payments come first, since the notes add to their histories."""
+    """Returns the processor's changelogs. Payments come first, because notes add to their histories."""
     return [
         Changelog(Topic.PAYMENT_STATUS, TypeAdapter(Payment), apply_snapshots),
         Changelog[Note](Topic.PAYMENT_NOTES, TypeAdapter(Note), apply_notes),

@@ -1,9 +1,11 @@
-"""Keeps a restore from judging evidence that format 1 had already judged and ignored.
+"""After a restore, stops the processor from judging evidence that it already ignored in format 1.
 
-Format 1 wrote no note about evidence that changed nothing, so only the order of the records shows that it
-was judged. A payment's evidence is judged in order. If a snapshot names the evidence that made it, then all
-the evidence before that record was judged too. The catch-up remembers the last such evidence of each
-payment, and whatever is read before it is only written into the history.
+In format 1, the processor wrote no note when evidence changed nothing. So only the order of the records shows
+that such evidence was judged. A payment's evidence is always judged in order. If a snapshot names the
+evidence that caused it, then all the payment's earlier evidence was judged too.
+
+For each payment, the catch-up stores the last evidence that a snapshot names. When the processor reads the
+payment's earlier evidence again, it only adds that evidence to the history.
 """
 
 import json
@@ -24,7 +26,7 @@ SQL = load_queries("payonce.processor", "format_one")
 
 
 async def remember_judged(connection: Connection, steps: Sequence[tuple[str, Step]]) -> None:
-    """Takes the steps that a catch-up has added, each with its payment's id."""
+    """Stores each payment's last judged evidence, from the (payment id, step) pairs of a catch-up."""
     rows = [
         {
             "payment_id": id_,
@@ -40,7 +42,7 @@ async def remember_judged(connection: Connection, steps: Sequence[tuple[str, Ste
 
 
 class JudgedEarlier:
-    """For one batch of evidence."""
+    """Finds the records in one batch of provider results that were already judged in format 1."""
 
     def __init__(self, change: Change, last_judged: dict[str, tuple[str, datetime]]) -> None:
         self._change = change
@@ -54,14 +56,14 @@ class JudgedEarlier:
         return cls(change, {row["payment_id"]: (row["evidence_id"], row["until"]) for row in rows})
 
     def covers(self, result: ProviderResult) -> bool:
-        """Call it for every record, in order."""
+        """Whether this record was already judged. Call it for every record, in order."""
         if (last := self._last_judged.get(result.payment_id)) is None:
             return False
         evidence_id, until = last
         if result.evidence_id == evidence_id:
             del self._last_judged[result.payment_id]
             self._reached.append(result.payment_id)
-        # The time protects new evidence, should that record never come.
+        # Also compare the times. If the last judged record never arrives, new evidence must still be judged.
         return result.at <= until
 
     def note(self, result: ProviderResult, history: str) -> None:

@@ -1,4 +1,4 @@
-"""Takes the processor's refusals back from `dead-letter` in a catch-up."""
+"""During a catch-up, restores the processor's refusals from `dead-letter`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ async def apply_letters(connection: Connection, letters: Sequence[DeadLetter]) -
 
 
 async def finish_letters(kafka: KafkaSettings, connection: Connection) -> None:
-    # Format 1 had no table of refusals, so its last letters may be only in the outbox.
+    # Format 1 had no table of refusals, so its newest dead letters may be only in the outbox.
     for row in await fetch_all(connection, SQL["unpublished"]):
         unpublished = [one.value for one in unpack(row["events"]) if one.topic == Topic.DEAD_LETTER]
         await apply_letters(connection, [DeadLetter.model_validate_json(value) for value in unpublished])
@@ -29,7 +29,11 @@ async def finish_letters(kafka: KafkaSettings, connection: Connection) -> None:
 
 
 async def _read_refused_records(kafka: KafkaSettings, connection: Connection) -> None:
-    """A letter masks its record. Only the whole record tells a repeat from a corrected request."""
+    """Reads each refused record from its topic, and stores the record's digest with the refusal.
+
+    A dead letter has only a masked excerpt. We need the whole record to tell a repeated request from a
+    corrected one.
+    """
     by_partition: dict[tuple[str, int], dict[int, list[DeadLetter]]] = defaultdict(lambda: defaultdict(list))
     for row in await fetch_all(connection, SQL["not_looked_up"]):
         letter = DeadLetter.model_validate_json(row["letter"])
@@ -44,14 +48,16 @@ async def _read_refused_records(kafka: KafkaSettings, connection: Connection) ->
                     if letter.excerpt == excerpt_of(message.value() or b"")
                 ]
                 await store_refusals(connection, found)
-                await connection.execute("select")  # Postgres ends a publisher's session when it is idle
+                # Postgres closes a publisher's connection if it is idle
+                await connection.execute("select")
     if by_partition:
         await execute(connection, SQL["mark_looked_up"])
 
 
 def _refusal(letter: DeadLetter, record: bytes) -> StoredRefusal:
     if letter.origin.topic in REQUESTS:
-        # Format 1 named no merchant in a letter, and no payment if it could not parse the record.
+        # In format 1, a dead letter had no merchant id. It also had no payment id if the record could not be
+        # parsed.
         request = parse_request(record)
         names = {name: getattr(request, name, None) for name in ("payment_id", "merchant_id")}
         letter = letter.model_copy(update=names)

@@ -1,6 +1,7 @@
-"""A record that was refused stays refused, whatever the settings or the release are now.
+"""Keeps a refused record refused, even if the settings or the release have changed since.
 
-Its producer may have issued the payment again under a new id, so accepting it later would pay twice.
+After the refusal, the sender may have requested the payment again under a new id. Accepting the first record
+later would then pay twice.
 """
 
 import hashlib
@@ -23,12 +24,13 @@ _SEE_RESEND = " (The same record was refused before. Only `payonce dead-letters 
 
 @dataclass(frozen=True)
 class InvalidRecord:
-    """A record that must be refused, with as much as could be read of it."""
+    """A record that must be refused, with the fields that could be read from it."""
 
     cause: str
     payment_id: str | None = None
     merchant_id: str | None = None
-    # Set if its terms can be read. It may repeat a payment that an earlier release accepted.
+    # Set if the record's terms can be read. The record may then be a repeat of a payment that an earlier
+    # release accepted.
     request: PaymentRequested | None = None
 
 
@@ -38,14 +40,18 @@ class StoredRefusal:
     record_digest: str | None  # None if the topic no longer has the record
 
     def is_about(self, record: Record[Any]) -> bool:
-        """An excerpt masks long numbers, so it serves only if the record itself is gone."""
+        """Whether `record` has the same content as the refused record.
+
+        Excerpts mask long numbers, so different records can have the same one. We compare excerpts only if
+        the refused record was deleted before we could take its digest.
+        """
         if self.record_digest:
             return self.record_digest == digest(record.value)
         return self.letter.excerpt == excerpt_of(record.value)
 
 
 class Refusals:
-    """The earlier refusals that bear on one batch of records, and the batch's new ones."""
+    """The earlier refusals that are relevant to one batch of records, and the batch's new refusals."""
 
     def __init__(self, change: Change) -> None:
         self._change = change
@@ -68,8 +74,8 @@ class Refusals:
         return refusals
 
     def already_refused(self, record: Record[Any]) -> DeadLetter | None:
-        """The letter about this very record. After a restore, the processor reads it for a second time."""
-        if not self._by_origin:  # nearly always, and working out an origin has a cost
+        """Returns the dead letter about this same record, which is read a second time after a restore."""
+        if not self._by_origin:  # the usual case, in which we save the cost of computing the origin
             return None
         at_origin = self._by_origin.get(str(record.origin), ())
         return next((refusal.letter for refusal in at_origin if refusal.is_about(record)), None)

@@ -1,4 +1,4 @@
-"""Reads a record from a topic of requests, as producers in any language write it. No I/O."""
+"""Parses the records on the request topics, which may come from producers in any language. No I/O."""
 
 import json
 from decimal import Decimal
@@ -27,35 +27,40 @@ def read_request(message: Message) -> Request | InvalidRecord:
 
 def parse_request(record: bytes) -> Request | InvalidRecord:
     try:
-        return _REQUESTS.validate_python(_tidy(parse_exactly(record)), extra="forbid")
+        return _REQUESTS.validate_python(_normalise(parse_exactly(record)), extra="forbid")
     except ValidationError as error:
         cause = describe(error)
-        if any(fault["type"] == "extra_forbidden" for fault in error.errors()):
+        if any(item["type"] == "extra_forbidden" for item in error.errors()):
             cause += ". Check the spelling, or put your own fields in `metadata`."
     except ValueError as error:
         cause = f"The record is not valid JSON: {error}"
-    return _salvage(record, cause)
+    return _parse_partly(record, cause)
 
 
-def _salvage(record: bytes, cause: str) -> Request | InvalidRecord:
-    """Reads only the fields that say which payment a faulty record is about, and on what terms."""
+def _parse_partly(record: bytes, cause: str) -> Request | InvalidRecord:
+    """Reads what it can from an invalid record: which payment it is about, and that payment's terms."""
     try:
-        fields = _tidy(json.loads(record, parse_float=Decimal))
+        fields = _normalise(json.loads(record, parse_float=Decimal))
     except (ValueError, ArithmeticError, RecursionError):
         return InvalidRecord(cause)
     try:
         request = _REQUESTS.validate_python({name: fields[name] for name in fields.keys() - _NOT_COMPARED})
     except ValidationError:
         return InvalidRecord(
-            cause, _valid(_UUID, fields.get("paymentId")), _valid(_SLUG, fields.get("merchantId"))
+            cause,
+            _valid_or_none(_UUID, fields.get("paymentId")),
+            _valid_or_none(_SLUG, fields.get("merchantId")),
         )
     if not isinstance(request, PaymentRequested):
-        return request  # refusing a cancel would let its payment go
+        return request  # accept the cancel, because refusing it would let its payment be sent
     return InvalidRecord(cause, request.payment_id, request.merchant_id, request)
 
 
-def _tidy(fields: object) -> dict[str, Any]:
-    """Java and .NET write a null for each empty field, and some languages write 150000 as 150000.0."""
+def _normalise(fields: object) -> dict[str, Any]:
+    """Accepts two habits of other languages' JSON writers.
+
+    Java and .NET write a null for each empty field, and some languages write 150000 as 150000.0.
+    """
     if not isinstance(fields, dict):
         raise ValueError("it is not an object")
     for name in _NULL_MEANS_DEFAULT:
@@ -69,7 +74,7 @@ def _tidy(fields: object) -> dict[str, Any]:
     return fields
 
 
-def _valid(kind: TypeAdapter[str], value: object) -> str | None:
+def _valid_or_none(kind: TypeAdapter[str], value: object) -> str | None:
     try:
         return kind.validate_python(value)
     except ValidationError:

@@ -1,7 +1,8 @@
-"""After Postgres restarts, asks a provider about the first payouts before they are sent.
+"""After Postgres restarts, asks the provider about the first payouts before they are sent.
 
-If Postgres and Kafka were both restored to an earlier time, nothing in them shows it, and the payouts
-that waited then look unsent. If the provider already has one of them, `take_evidence` holds them all.
+If Postgres and Kafka were both restored to an earlier time, nothing in either of them shows it. Payouts that
+were waiting at that time look unsent, although they may have been paid since. If the provider already has one
+of these payouts, `take_evidence` starts a restore hold for all of them.
 """
 
 import asyncio
@@ -26,20 +27,22 @@ from payonce.schemas.evidence import Finding, Outcome
 from payonce.schemas.payments import Payment
 from payonce.schemas.topics import Topic
 
-RESTART_CHECK = "the restart check"  # who paused the provider
+RESTART_CHECK = "the restart check"  # the name that is shown when this check pauses a connector
 
 _PAYOUTS_TO_ASK_ABOUT = 10
 _ROUNDS = 4  # each lasts as long as recovery's first wait
 _LOOK_EVERY_SECONDS = 0.1
-# Nothing could be sent in these conditions either, so waiting for them to end delays no payment.
+# For these reasons, payouts could not be sent either. So we can wait for as long as they last without
+# delaying any payment.
 _CANNOT_CALL = (Reason.UNREACHABLE, Reason.NO_TOKEN, Reason.BAD_CREDENTIALS)
 
 
 class RestartCheck:
-    """For one provider that has no idempotency. Each copy of the processor may run it."""
+    """The check for one connector that is not idempotent. Any copy of the processor may run it."""
 
     def __init__(self, database: Database, policy: Policy, session: Session) -> None:
-        self.needed = asyncio.Event()  # the dispatcher sets it whenever it holds payouts back for this
+        # The dispatcher sets this event whenever it keeps payouts waiting for the check.
+        self.needed = asyncio.Event()
         self._database = database
         self._round_seconds = policy.first_check.total_seconds()
         self._session = session
@@ -65,7 +68,11 @@ class RestartCheck:
         self.needed.clear()
 
     async def _ask_in_rounds(self, unanswered: list[Payment]) -> bool:
-        """Returns whether payouts may go. A status API that never answers must not stop them for good."""
+        """Queries these payouts, and returns whether payouts may now be sent.
+
+        After the last round, they may be sent even without an answer. A status API that never answers must
+        not stop payouts for ever.
+        """
         since = utc_now()
         for _ in range(_ROUNDS):
             deadline = time.monotonic() + self._round_seconds
@@ -77,7 +84,8 @@ class RestartCheck:
             while unanswered := await self._still_unanswered(unanswered, since):
                 if time.monotonic() > deadline and self.needed.is_set():
                     break
-                # The dispatcher has stopped asking, so the provider is paused. Start again on a resume.
+                # The dispatcher no longer sets `needed`, so the connector is paused. The check starts again
+                # when it is resumed.
                 if time.monotonic() > deadline + self._round_seconds:
                     return False
                 await asyncio.sleep(_LOOK_EVERY_SECONDS)
@@ -93,7 +101,7 @@ class RestartCheck:
         return [read_snapshot(row["snapshot"]) for row in rows]
 
     async def _ask(self, payment: Payment, deadline: float) -> Finding | None:
-        """Returns None if the gate gave no turn in time."""
+        """Queries one payment. Returns None if the gate did not allow the query before the deadline."""
         while not await self._may_ask(payment):
             if time.monotonic() > deadline:
                 return None

@@ -1,4 +1,4 @@
-"""Payments in Postgres. The live path and the catch-up end in the same write."""
+"""Stores payments in Postgres. Normal processing and the catch-up both use the same `write`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -29,7 +29,7 @@ HISTORY = TypeAdapter(list[Step])
 
 
 class Payments:
-    """The payments that one transaction has locked, and what the rules have made of them."""
+    """The payments that one transaction has locked, and the changes that the rules have made to them."""
 
     def __init__(self, change: Change, policy: Policy) -> None:
         self._change = change
@@ -74,7 +74,10 @@ class Payments:
 
 
 def read_snapshot(text: str) -> Payment:
-    """An unknown field is refused, because the payment's next version would be written without it."""
+    """Parses a stored payment.
+
+    An unknown field raises Fatal, because we would otherwise write the next version without that field.
+    """
     try:
         return Payment.model_validate_json(text, extra="forbid")
     except ValidationError as error:
@@ -103,7 +106,7 @@ async def write(connection: Connection, latest: Mapping[str, str], steps: Mappin
 async def add_to_histories(
     connection: Connection, steps: Iterable[tuple[str, Step]]
 ) -> list[tuple[str, Step]]:
-    """Puts earlier steps into their places in the payments' histories. Returns those that were missing."""
+    """Inserts earlier steps into the payments' histories, in order. Returns the steps that were missing."""
     given: dict[str, list[Step]] = defaultdict(list)
     for payment_id, step in steps:
         given[payment_id].append(step)

@@ -1,4 +1,8 @@
-"""Fires what is due: settlement dates, expiries, leases, waits for a callback, batch cancels and holds."""
+"""Does the processor's timed work.
+
+It handles settlement dates, expired prompts, expired leases and callbacks that did not come. It also works
+through batch cancels and restore holds.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -15,6 +19,7 @@ from payonce.runtime.database import Database, fetch_one
 from payonce.runtime.outbox import changing
 from payonce.runtime.telemetry import log
 from payonce.schemas.base import utc_now
+from payonce.schemas.payments import StepEvent
 from payonce.schemas.topics import Topic
 
 _PAGE = 1000
@@ -37,11 +42,11 @@ class Timers:
         now = utc_now()
         async with self._database.connection() as connection:
             overdue = await fetch_one(connection, SQL["overdue"], now=now) or {}
-        # First, so that a prompt which may have been paid is held before it can expire.
+        # Restore holds come first. A prompt that may have been paid must become a case before it can expire.
         if overdue["holds"] and await self._holds.sweep(now):
             return
         if overdue["leases"]:
-            # A lease is not called expired while its reply may only be waiting in a backlog.
+            # Do not treat a lease as expired while its reply may still be waiting, unread, on the topic.
             self._replies_read_to = await self._replies.read_to(now) or self._replies_read_to
         fired = await self._fire(now) if overdue["timers"] else 0
         if overdue["cancels"]:
@@ -59,7 +64,7 @@ class Timers:
             for payment, _ in due:
                 woken = wake(payment, now, self._policy)
                 payments.record(payment.payment_id, woken)
-                if woken and woken.step.event == "lease_expired":
+                if woken and woken.step.event == StepEvent.LEASE_EXPIRED:
                     log.warning("a lease expired", paymentId=payment.payment_id, holder=payment.claimed_by)
             await payments.save()
         self._after_commit()

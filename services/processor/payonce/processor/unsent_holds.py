@@ -1,7 +1,8 @@
-"""Carries out `payonce hold-unsent`: turns a provider's waiting payments into cases.
+"""Carries out a restore hold (`payonce hold-unsent`): turns a connector's waiting payments into cases.
 
-It lasts until the provider is resumed, because merchants may meanwhile send again what they sent before the
-restore. Then it goes on until the requests on the topics are admitted and funded.
+The hold lasts while the connector is paused, because during that time merchants may repeat requests that they
+sent before the restore. After the connector is resumed, the hold continues until the requests that are
+already on the topics have been admitted and funded.
 """
 
 from datetime import datetime
@@ -24,7 +25,7 @@ _TO_HOLD = f"with to_hold as not materialized ({SQL['to_hold']})\n"
 
 
 async def holders(connection: Connection) -> dict[str, str]:
-    """Who asked for each provider's hold."""
+    """Returns the connectors that are under a restore hold, each with the name of whoever started it."""
     return {row["provider"]: row["requested_by"] for row in await fetch_all(connection, SQL["holds"])}
 
 
@@ -32,7 +33,8 @@ class UnsentHolds:
     def __init__(self, database: Database, admin: Admin, policy: Policy) -> None:
         self._database = database
         self._policy = policy
-        # A refusal that waits on provider-result makes its payment ready again.
+        # We also wait for `provider-result`, because an unread refusal there makes its payment ready to send
+        # again.
         self._backlog = Backlog(database, admin, [*REQUESTS, Topic.PROVIDER_RESULT])
 
     async def sweep(self, now: datetime) -> bool:

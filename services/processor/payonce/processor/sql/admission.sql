@@ -1,6 +1,7 @@
 -- name: lock_merchants
--- One merchant's requests and cancels are admitted in turn, whatever partitions they came by. That
--- is what keeps an order to one collection, a collection to one refund, and a cancel ahead of its request.
+-- Only one transaction at a time admits a merchant's requests and cancels, whichever partitions they came
+-- from. This ensures that an order has only one collection, that a collection has only one refund, and that a
+-- request always sees a cancel that was admitted before it.
 select pg_advisory_xact_lock(hashtext('admission'), lock)
 from (select distinct hashtext(merchant) as lock from unnest(%(merchants)s::text[]) as merchant order by 1) as sorted
 

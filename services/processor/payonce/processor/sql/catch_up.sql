@@ -3,7 +3,7 @@ select payment_id::text, version from payments where payment_id = any(%(ids)s::u
 order by payment_id for update
 
 -- name: first_that_differs
--- The same version, made at another moment.
+-- Finds a snapshot whose version is in the stored history, but with a different time.
 select payment_id::text, told.version
 from jsonb_to_recordset(%(snapshots)s::jsonb) as told ("paymentId" uuid, version int, step jsonb)
 join payments on payment_id = "paymentId"
@@ -13,7 +13,8 @@ where steps @> jsonb_build_array(jsonb_build_object('version', told.version))
 limit 1
 
 -- name: is_from_before
--- An empty database has read no request, and can catch up from any topics.
+-- Whether this database is from before the rebuild. An empty database is not: it has read no request, so it
+-- can catch up from any topics.
 select exists (select from offsets where topic = 'payment-requested' and next_offset > 0)
        and not exists (select from rebuilds where rebuild_id = %(rebuild_id)s)
 

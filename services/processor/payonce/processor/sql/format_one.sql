@@ -1,5 +1,6 @@
 -- name: remember
--- A database has a position on payment-notes from the end of its first catch-up in format 2.
+-- This stores rows only during a database's first catch-up in format 2. When that catch-up ends, the database
+-- has an offset on payment-notes.
 insert into judged_through as known (payment_id, version, evidence_id, until)
 select distinct on (payment_id) payment_id, version, evidence_id, least(at + interval '1 minute', now())
 from json_to_recordset(%(steps)s::json) as step (payment_id uuid, version int, evidence_id text, at timestamptz)
