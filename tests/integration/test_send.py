@@ -12,7 +12,7 @@ import sys
 import openpyxl
 import pytest
 
-from payonce.cli.send.batch import Batch
+from payonce.cli.send.batch import BatchClient
 from payonce.cli.send.plan import Payout
 from payonce.client.http import Client
 from payonce.local.simulators.client import Simulator
@@ -132,13 +132,13 @@ def test_a_file_that_may_be_on_its_way_is_guarded_before_any_of_it_can_be_seen(s
         return [Payout(row=2, currency="KES", account="254711000001", amount_minor=1000, **fields)]
 
     with Client(stack.ingest_url, merchant.key) as ingest:
-        june, july = (Batch(ingest, name, merchant.wallet_id, None) for name in ("June", "July"))
-        june.announce(rows(), june.survey(rows(), False))
+        june, july = (BatchClient(ingest, name, merchant.wallet_id, None) for name in ("June", "July"))
+        june.announce(rows(), june.make_plan(rows(), False))
 
-        assert not june.survey(rows(), False).doubts
-        assert june.survey(rows(reference="A1"), False).doubts
-        assert july.survey(rows(), False).doubts
-        assert not july.survey(rows(reference="A1"), False).doubts
+        assert not june.make_plan(rows(), False).doubts
+        assert june.make_plan(rows(reference="A1"), False).doubts
+        assert july.make_plan(rows(), False).doubts
+        assert not july.make_plan(rows(reference="A1"), False).doubts
 
 
 def test_one_bad_row_stops_the_file_and_all_are_listed(merchant, send, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from payonce.cli.send.plan import Action, Payment, Payout, batch_id_of, plan
+from payonce.cli.send.plan import Action, EarlierPayment, Payout, batch_id_of, plan
 from payonce.schemas.payments import Status
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -28,7 +28,7 @@ def admit(payments, steps, status="succeeded"):
         content = {k: v for k, v in asdict(step.payout).items() if k not in ("row", "given_id")}
         if step.sends:
             payments.setdefault(
-                step.payment_id, Payment(**content, payment_id=step.payment_id, status=status)
+                step.payment_id, EarlierPayment(**content, payment_id=step.payment_id, status=status)
             )
     return payments
 

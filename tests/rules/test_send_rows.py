@@ -6,12 +6,13 @@ from datetime import date
 import openpyxl
 import pytest
 
-from payonce.cli.send.outcome import Outcome, write_unpaid
 from payonce.cli.send.plan import Payout
-from payonce.cli.send.rows import Terms, load, read_payouts
+from payonce.cli.send.results import RowResult, write_unpaid
+from payonce.cli.send.rows import RowContext, load, read_payouts
 from payonce.files.tables import TableError
 from tests.support.rules import CONNECTORS
 
+PAYERS = {"USD": CONNECTORS["increase"], "KES": CONNECTORS["mpesa"]}
 WAGE = Payout(row=2, currency="KES", account="254712345678", amount_minor=150000)
 
 
@@ -20,7 +21,7 @@ def read(path, text=None):
         path.write_text(text)
     return read_payouts(
         load(path),
-        Terms({"USD": CONNECTORS["increase"], "KES": CONNECTORS["mpesa"]}, "main", None, date(2026, 8, 31)),
+        RowContext(PAYERS.keys(), PAYERS, "main", None, date(2026, 8, 31)),
     )
 
 
@@ -82,8 +83,9 @@ def test_a_date_agrees_with_the_option_however_it_is_spelt(tmp_path, day):
     (path := tmp_path / "a.csv").write_text(
         f"Phone;Currency;Amount;SettlementDate\n0712345678;KES;1500;{day}"
     )
-    terms = Terms(
-        {"USD": CONNECTORS["increase"], "KES": CONNECTORS["mpesa"]},
+    terms = RowContext(
+        PAYERS.keys(),
+        PAYERS,
         "main",
         date(2026, 9, 8),
         date(2026, 8, 31),
@@ -116,7 +118,7 @@ def test_json_that_is_no_list_of_payments_is_refused(tmp_path, text):
 
 def test_failed_rows_hold_no_formula_read_back_the_same_and_never_replace_corrections(tmp_path):
     payout = replace(WAGE, name="=1+1", description='-5, "net"', reference="007")
-    failed = [Outcome(payout, "its-id", "failed", "invalid_account")]
+    failed = [RowResult(payout, "its-id", "failed", "invalid_account")]
     path = write_unpaid(tmp_path / "a.csv", failed)
 
     assert '"\'=1+1"' in path.read_text()

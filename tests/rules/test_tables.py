@@ -170,6 +170,37 @@ def test_what_is_not_an_amount_in_its_currency_is_refused(cell):
         Amounts([cell], ["KES", "USD"]).read(cell, "KES")
 
 
+@pytest.mark.parametrize(
+    ("currency", "cells"),
+    [
+        ("KES", ["KES 20", "kes20", "KSh20", "Ksh.20", "KShs 20", "KSHS. 20", "20 Ksh", "20 kshs.", "20KES"]),
+        ("USD", ["$20", "$ 20.00", "US$20", "us$ 20", "20$", "20 US$", "USD 20"]),
+        ("UGX", ["USh 20", "UShs. 20", "20 UGX"]),
+        ("EUR", ["€20", "20,00 €"]),
+        ("XOF", ["20 F CFA", "20 FCFA"]),
+        ("ZMW", ["K20"]),
+    ],
+)
+def test_a_currency_may_be_written_as_its_users_write_it(currency, cells):
+    assert {Amounts([cell], [currency]).read(cell, currency) for cell in cells} == {20}
+
+
+@pytest.mark.parametrize(("currency", "cell"), [("ZMW", "20K"), ("UGX", "KSh 20"), ("EUR", "$20")])
+def test_a_multiplier_or_the_symbol_of_another_currency_is_refused(currency, cell):
+    with pytest.raises(TableError, match=f"not an amount in {currency}"):
+        Amounts([cell], ["EUR", "KES", "UGX", "USD", "ZMW"]).read(cell, currency)
+
+
+@pytest.mark.parametrize("cell", ["15,000", "15.000", "USh 15,000", "15 000", "15000", "15,000.00"])
+def test_a_currency_with_no_decimals_needs_no_other_cell_to_show_its_thousands(cell):
+    assert Amounts([cell, "900"], ["UGX"]).read(cell, "UGX") == 15000
+
+
+def test_a_column_that_shows_three_decimals_is_not_multiplied_by_a_thousand():
+    with pytest.raises(TableError, match=r"ambiguous.*digits only"):
+        Amounts(["500.000", "1500.000"], ["UGX"]).read("500.000", "UGX")
+
+
 @seeded
 @given(
     st.lists(st.tuples(st.integers(0, 10**9), st.sampled_from([0, 1, 2, 3])), min_size=1, max_size=4),

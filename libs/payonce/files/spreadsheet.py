@@ -1,4 +1,4 @@
-"""CSV that is safe to open in a spreadsheet."""
+"""Writes CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 MEDIA_TYPE = "text/csv; charset=utf-8"
-# Put first in a file. Without it, Excel reads UTF-8 as the local code page.
+# This starts every file. Without it, Excel reads UTF-8 as the local code page.
 _BYTE_ORDER_MARK = "\ufeff"
 
 
 def csv_file(heading: Iterable[str], rows: Iterable[Iterable[object]] = ()) -> str:
-    """A whole file, or the start of one that `csv_text` continues."""
+    """Returns a whole file, or the start of one that `csv_text` continues."""
     return _BYTE_ORDER_MARK + csv_text([heading, *rows])
 
 
@@ -20,9 +20,9 @@ def download_headers(file_name: str) -> dict[str, str]:
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """Text stays text and never becomes a formula, so pass amounts as Decimal or int."""
+    """Text that looks like a formula gets an apostrophe, so pass amounts as Decimal or int, not as text."""
     out = io.StringIO()
-    # Text is always quoted: where the separator is a semicolon, one inside it would start a new cell.
+    # We always quote text. Otherwise a spreadsheet that splits on semicolons would split some cells.
     csv.writer(out, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
     return out.getvalue()
 

@@ -1,4 +1,4 @@
-"""CSV and Excel files as people save them, read into numbered rows."""
+"""Reads CSV and Excel files, as people save them, into numbered rows."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from payonce.runtime.errors import Fatal
 
 MAX_FILE_BYTES = 50_000_000
 MAX_UNPACKED_BYTES = 200_000_000
-MAX_SHEET_CELLS = 20_000_000  # rows times columns, empty ones included: a sheet is loaded as one rectangle
+MAX_SHEET_CELLS = 20_000_000  # rows times columns, because a sheet is loaded with its empty cells
 MAX_TITLE_ROWS = 100
 MAX_CELL_CHARACTERS = 32_767  # the most that Excel keeps in a cell
 MAX_ROW_CHARACTERS = 100_000  # in a CSV file
@@ -31,7 +31,7 @@ _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _SPLIT_NUMBER = re.compile(r"(?<![^\0])([0-9]{1,3})\0([0-9]{3}(?:\.[0-9]+)?)(?![^\0])")
 _BEFORE_THOUSANDS, _THOUSANDS = re.compile(r"[^0-9]*[0-9]{1,3}"), re.compile(r"[0-9]{3}(?:\.[0-9]+)?")
 _FIGURE = re.compile(r"|(?!000$)[0-9.,-]+")
-_PROSE = re.compile("descr|name|note|narra|remark|comment|memo|purpose")
+_TEXT_HEADING = re.compile("descr|name|note|narra|remark|comment|memo|purpose")
 _CELL_ADDRESS = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,9})([0-9]{1,12})""")
 # XML may spend ten bytes on one character, so text this long cannot fit in a cell.
 _LONG_XML_TEXT = re.compile(rb"<[^<]{%d}" % (MAX_CELL_CHARACTERS * 11))
@@ -45,10 +45,10 @@ class TableError(Fatal):
 class Row:
     number: int  # as a spreadsheet shows it
     cells: Mapping[str, Cell]
-    fault: str | None = None  # why the cells may be under the wrong headings
+    fault: str | None = None  # set if the cells may be under the wrong headings, and says why
 
     def __getitem__(self, column: str) -> Cell:
-        """An absent cell is empty text. A row with a fault gives no cell."""
+        """Returns empty text for a missing cell. Raises TableError if the row cannot be trusted."""
         if self.fault:
             raise TableError(f"Row {self.number}: {self.fault}")
         return self.cells.get(column, "")
@@ -76,22 +76,23 @@ def read_file(path: Path) -> bytes:
 def parse_table(
     data: bytes, name: str, columns: Columns, required: Collection[str], amount: str | None = None
 ) -> Table:
-    """The rows under the first header that has every required column. `name` is only for messages.
+    """Returns the rows under the first header that has every required column. `name` is for messages.
 
-    `amount` is a column that people type into, where a thousands comma may have lost its quotes.
+    `amount` names a column that people type into. We check it for an amount such as 12,500 that was
+    written without quotes, and so was split into two cells.
     """
     _check_size(data, name)
     known = headings(columns)
     if data.startswith((_ZIP, _OLD_EXCEL)):
         sheets = _sheets(data, name)
-        sheet = _choose(sheets, known, required, name)
+        sheet = _find_header(sheets, known, required, name)
         return _table(sheets[sheet], known, required, name)
     text = decode(data, name)
     # A long line above the header would otherwise be reported as a missing header.
     for number, line in enumerate(io.StringIO(text[: 2 * MAX_ROW_CHARACTERS], newline=""), 1):
         _check_row_length(len(line), name, number)
-    glances = {mark: _glance(text, mark) for mark in ",;\t|"}
-    separator = _choose(glances, known, required, name)
+    samples = {mark: _first_rows(text, mark) for mark in ",;\t|"}
+    separator = _find_header(samples, known, required, name)
     _check_cell_count(text.count(separator) + max(map(text.count, "\r\n")), name)
     return _table(
         _records(text, separator, name), known, required, name, amount if separator == "," else None
@@ -109,7 +110,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def headings(columns: Columns) -> dict[str, str]:
-    """The column for each `heading_key`."""
+    """Maps the `heading_key` of every accepted heading to its column."""
     return {heading_key(spelling): name for name, others in columns.items() for spelling in (name, *others)}
 
 
@@ -148,7 +149,7 @@ def _check_cell_count(cells: int, name: str) -> None:
         )
 
 
-def _glance(text: str, separator: str) -> list[list[str]]:
+def _first_rows(text: str, separator: str) -> list[list[str]]:
     try:
         lines = io.StringIO(text[:MAX_ROW_CHARACTERS], newline="")
         return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), MAX_TITLE_ROWS + 1))
@@ -168,7 +169,7 @@ def _records(text: str, separator: str, name: str) -> Iterator[list[str]]:
             yield line
 
     try:
-        # Strict, because a quote left open would otherwise swallow the rows below it.
+        # We parse strictly, because a quote left open would otherwise swallow the rows below it.
         for record in csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True):
             read += 1
             if characters > MAX_CELL_CHARACTERS:
@@ -182,7 +183,7 @@ def _records(text: str, separator: str, name: str) -> Iterator[list[str]]:
 def _sheets(data: bytes, name: str) -> dict[str, Sequence[Sequence[object]]]:
     try:
         if data.startswith(_ZIP):
-            _check_unpacked(data, name)
+            _check_unpacked_size(data, name)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheets: dict[str, Sequence[Sequence[object]]] = {
             sheet.name: book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(
@@ -201,7 +202,7 @@ def _sheets(data: bytes, name: str) -> dict[str, Sequence[Sequence[object]]]:
     return sheets
 
 
-def _check_unpacked(data: bytes, name: str) -> None:
+def _check_unpacked_size(data: bytes, name: str) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             raise TableError(f'{name} is not an Excel workbook. Save it as .xlsx or as "CSV UTF-8".')
@@ -209,16 +210,16 @@ def _check_unpacked(data: bytes, name: str) -> None:
             raise TableError(f"{name} unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB. Split it.")
         cells = 0
         for part in archive.infolist():
-            with archive.open(part) as file:  # a part longer than it claims to be fails its checksum
+            with archive.open(part) as file:  # a part that is longer than its stated size fails its checksum
                 xml = file.read(part.file_size + 1)
             # Loading copies a shared string into every cell that uses it, so measure it first.
             if part.filename.lower().endswith("sharedstrings.xml") and _LONG_XML_TEXT.search(xml):
                 raise TableError(f"{name} has a cell of over {MAX_CELL_CHARACTERS:,} characters. Shorten it.")
-            cells += _area(xml)
+            cells += _cells_spanned(xml)
     _check_cell_count(cells, name)
 
 
-def _area(xml: bytes) -> int:
+def _cells_spanned(xml: bytes) -> int:
     height, columns = 0, set()
     for address in _CELL_ADDRESS.finditer(xml):
         columns.add(address[1])
@@ -227,13 +228,13 @@ def _area(xml: bytes) -> int:
     return height * max(widths, default=0)
 
 
-def _choose(
+def _find_header(
     grids: Mapping[str, _Grid], known: Mapping[str, str], required: Collection[str], name: str
 ) -> str:
-    """Which sheet, or which separator, gives a header."""
+    """Returns the key of the one grid that has a header. The keys are sheet names or separators."""
     lacking = {
         key: min(
-            (_lacking(cells, known, required) for cells in islice(grid, MAX_TITLE_ROWS + 1)),
+            (_missing_columns(cells, known, required) for cells in islice(grid, MAX_TITLE_ROWS + 1)),
             key=len,
             default=list(required),
         )
@@ -250,7 +251,9 @@ def _choose(
     return found[0]
 
 
-def _lacking(cells: Sequence[object], known: Mapping[str, str], required: Collection[str]) -> list[str]:
+def _missing_columns(
+    cells: Sequence[object], known: Mapping[str, str], required: Collection[str]
+) -> list[str]:
     present = {known.get(heading_key(cell)) for cell in cells}
     return [column for column in required if column not in present]
 
@@ -261,7 +264,7 @@ def _table(
     numbered = enumerate(grid, 1)
     titles = []
     at, header = next(numbered)
-    while _lacking(header, known, required):
+    while _missing_columns(header, known, required):
         titles.append(list(map(_cell, header)))
         at, header = next(numbered)
     places: dict[str, int] = {}
@@ -276,7 +279,7 @@ def _table(
     body = [(number, cells) for number, cells in cleaned if cells.count("") < len(cells)]
     shortest = min((len(cells) for _, cells in body), default=0)
     leftmost = min(titled)
-    spilt = _spilt(body, header, places[amount], shortest) if amount else {}
+    split_amounts = _split_amounts(body, header, places[amount], shortest) if amount else {}
     rows = []
     for number, cells in body:
         # An unquoted 1,200 is two cells. It would read as 1, and push the rest of the row to the right.
@@ -290,9 +293,9 @@ def _table(
                 f"it is longer than other rows, so {split[1]},{split[2]} may be one number. "
                 "Put quotes round it, or give every row all its cells."
             )
-        elif number in spilt:
+        elif number in split_amounts:
             fault = (
-                f"{spilt[number]} may be one amount or two cells. "
+                f"{split_amounts[number]} may be one amount or two cells. "
                 "Write the amount with no comma and two decimals."
             )
         named = {column: cells[place] for column, place in places.items() if place < len(cells)}
@@ -300,14 +303,17 @@ def _table(
     return Table(rows, list(places), ignored, titles)
 
 
-def _spilt(
+def _split_amounts(
     body: Sequence[tuple[int, list[Cell]]], header: Sequence[object], place: int, shortest: int
 ) -> dict[int, str]:
-    """Amounts whose thousands may stand in the next column, by row. A column of figures is believed."""
+    """Finds amounts such as 12,500 that may have been split into this column and the next, by row number.
+
+    If the next column is all numbers, we treat it as a real column, except in a row that is too long.
+    """
     pairs = [
         (n, cells, str(cells[place]), str(cells[place + 1])) for n, cells in body if len(cells) > place + 1
     ]
-    of_figures = not _PROSE.search(heading_key(header[place + 1 : place + 2])) and all(
+    is_number_column = not _TEXT_HEADING.search(heading_key(header[place + 1 : place + 2])) and all(
         _FIGURE.fullmatch(beside) for *_, beside in pairs
     )
     return {
@@ -315,11 +321,12 @@ def _spilt(
         for number, cells, amount, beside in pairs
         if _BEFORE_THOUSANDS.fullmatch(amount)
         and _THOUSANDS.fullmatch(beside)
-        and (len(cells) > shortest or not of_figures)
+        and (len(cells) > shortest or not is_number_column)
     }
 
 
 def _cell(value: object) -> Cell:
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return Decimal(f"{value:.15g}")  # the 15 digits that a spreadsheet keeps: 0.1 + 0.2 is 0.3 there
+        # A spreadsheet shows 15 digits, so its user sees 0.1 + 0.2 as 0.3. We read what the user sees.
+        return Decimal(f"{value:.15g}")
     return value if isinstance(value, date) else str(value).replace("\xa0", " ").strip()

@@ -17,6 +17,10 @@ def send(
     date: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Pay on this day, and not now.")
     ] = None,
+    connector: Annotated[
+        list[str] | None,
+        typer.Option(help="The connector that pays, if several can. Repeat it for another currency."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and preview; send nothing.")] = False,
     yes: Annotated[
         bool, typer.Option("--yes", help="Do not ask, unless someone might be paid twice.")
@@ -34,6 +38,15 @@ def send(
     from payonce.cli.send.run import Options, run
 
     options = Options(
-        file, batch, wallet, date.date() if date else None, dry_run, yes, retry_failed, wait, as_json
+        file=file,
+        batch=batch,
+        wallet_id=wallet,
+        settlement_date=date.date() if date else None,
+        connectors=connector or (),
+        dry_run=dry_run,
+        yes=yes,
+        retry_failed=retry_failed,
+        wait_seconds=wait,
+        as_json=as_json,
     )
     raise typer.Exit(run(Target(folder), options))

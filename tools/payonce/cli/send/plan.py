@@ -1,8 +1,8 @@
-"""Which rows to send, and under which ids, given what the batch already holds. No I/O.
+"""Decides which rows to send and which ids they get, given the batch's earlier payments. There is no I/O.
 
-Two things keep a row from being paid twice. A payment that can be seen is matched to its row, however the
-row is now spelt. One that is still on its way has the id that its row would get again, and the processor
-takes each id once.
+Two things keep a row from being paid twice. If its payment is in the batch, we match the row to it, even
+if the row is now spelt differently. If its payment was sent but is not admitted yet, the row gets the same
+id again, and the processor admits each id once.
 """
 
 import unicodedata
@@ -23,12 +23,12 @@ Payee = tuple[str, str, str]
 
 
 def folded(text: str | None) -> str:
-    """The same for two spellings that differ only in letter case or spacing."""
+    """Returns the same text for two spellings that differ only in letter case or spacing."""
     return " ".join(unicodedata.normalize("NFKC", text or "").casefold().split())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Content:
+class PayoutDetails:
     currency: str
     account: str
     routing_number: str | None = None
@@ -60,7 +60,7 @@ class Content:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Payout(Content):
+class Payout(PayoutDetails):
     """A row of the file."""
 
     row: int
@@ -74,8 +74,8 @@ class Payout(Content):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Payment(Content):
-    """A payment of the batch."""
+class EarlierPayment(PayoutDetails):
+    """A payment that the batch already has."""
 
     payment_id: str
     status: str
@@ -91,11 +91,11 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class PlannedRow:
     payout: Payout
     action: Action
     payment_id: str
-    doubt: str | None = None  # why sending it needs a yes of its own
+    doubt: str | None = None  # why this row might pay someone twice, which the user must confirm
     remark: str | None = None
 
     @property
@@ -108,25 +108,25 @@ def batch_id_of(merchant_id: str, name: str) -> str:
 
 
 def fingerprint(payouts: Iterable[Payout]) -> str:
-    """The same for files whose rows would get the same ids and move the same money."""
+    """Two files have the same fingerprint if their rows would get the same ids and move the same money."""
     return derive_id("file", *sorted(f"{payout.key}{payout.money}" for payout in payouts))
 
 
 def _retry_id(payment_id: str) -> str:
-    """A failed payment has one successor, so two runs that retry it make one payment between them."""
+    """The id derives from the failed payment, so two runs that both retry it make only one new payment."""
     return derive_id("file retry", payment_id)
 
 
 @dataclass(eq=False)
-class _Tries:
-    """A payment and its retries. At most one row of the file owns it."""
+class _RetryChain:
+    """A payment and its retries, in order. `owner` is the one row of the file that was matched to it."""
 
-    payments: list[Payment]
+    payments: list[EarlierPayment]
     owner: Payout | None = None
-    current: Payment = field(init=False)
+    current: EarlierPayment = field(init=False)
 
     def __post_init__(self) -> None:
-        # Not simply the last: a provider may prove that a failed payment was paid after all.
+        # This is not always the last one, because a provider may prove that a failed payment was paid.
         self.current = next((one for one in self.payments if one.status not in UNPAID), self.payments[-1])
 
     @property
@@ -134,83 +134,94 @@ class _Tries:
         return self.current.status in UNPAID
 
 
-# What a row may still share with its payment once it has a new amount or a new account. The surest is first.
-_LIKE_AN_EDIT: tuple[Callable[[Content], Hashable], ...] = (
+# If someone changed a row's amount or account, the row may still share one of these with its payment.
+# The most reliable one comes first.
+_SIGNS_OF_AN_EDIT: tuple[Callable[[PayoutDetails], Hashable], ...] = (
     lambda one: folded(one.reference) or None,
     lambda one: one.payee,
-    # With no names, everyone on one wage is alike, unless both the row and the payment have a reference.
+    # In a file with no names, all rows with the same amount look alike. These two rules match them, unless
+    # both the row and the payment have a reference.
     lambda one: None if isinstance(one, Payout) and one.reference and not one.name else one.wage,
-    lambda one: None if isinstance(one, Payment) and one.reference else one.wage,
+    lambda one: None if isinstance(one, EarlierPayment) and one.reference else one.wage,
     lambda one: folded(one.name) or None,
 )
 
 
-def _marks(content: Content) -> list[Hashable]:
-    return [(like, mark) for like in _LIKE_AN_EDIT if (mark := like(content)) is not None]
+def _edit_signs(content: PayoutDetails) -> list[Hashable]:
+    return [(like, mark) for like in _SIGNS_OF_AN_EDIT if (mark := like(content)) is not None]
 
 
 def plan(
-    batch_id: str, payouts: Sequence[Payout], payments: Mapping[str, Payment], *, retry_failed: bool = False
-) -> list[Step]:
-    """One step for each row, in the file's order. No id depends on that order."""
+    batch_id: str,
+    payouts: Sequence[Payout],
+    payments: Mapping[str, EarlierPayment],
+    *,
+    retry_failed: bool = False,
+) -> list[PlannedRow]:
+    """Returns a plan for each row, in the file's order. No id depends on that order."""
     planner = _Planner(batch_id, payments, retry_failed)
     rest = planner.match_by_key(sorted(payouts, key=lambda payout: (payout.whole, payout.given_id)))
     rest = planner.match(rest, lambda one: one.whole)
     rest = planner.match(rest, lambda one: one.money)
-    for likeness in _LIKE_AN_EDIT:
+    for likeness in _SIGNS_OF_AN_EDIT:
         rest = planner.match(rest, likeness, edited=True)
-    stand_ins = planner.stand_ins()
+    corrections = planner.paid_corrections()
     for payout in rest:
-        paid = next((stand_ins[mark] for mark in _marks(payout) if mark in stand_ins), None)
-        planner.add_new(payout, _changes(payout, paid) if paid else None)
-    planner.doubt_what_is_paid()
-    return _doubt_twins([planner.steps[payout.row] for payout in payouts])
+        paid = next((corrections[mark] for mark in _edit_signs(payout) if mark in corrections), None)
+        planner.add_new(payout, _describe_doubt(payout, paid) if paid else None)
+    planner.doubt_rows_paid_under_another_id()
+    return _doubt_identical_rows([planner.steps[payout.row] for payout in payouts])
 
 
 class _Planner:
-    def __init__(self, batch_id: str, payments: Mapping[str, Payment], retry_failed: bool) -> None:
-        self.steps: dict[int, Step] = {}
+    def __init__(self, batch_id: str, payments: Mapping[str, EarlierPayment], retry_failed: bool) -> None:
+        self.steps: dict[int, PlannedRow] = {}
         self._batch_id = batch_id
         self._retry_failed = retry_failed
         self._places: defaultdict[Payee, count[int]] = defaultdict(count)
-        self._tries: list[_Tries] = []
+        self._chains: list[_RetryChain] = []
         retries = {id: retry for id in payments if (retry := _retry_id(id)) in payments}
         for id in sorted(payments.keys() - retries.values()):
-            chain = [payments[id]]
-            while retry := retries.get(chain[-1].payment_id, ""):
-                chain.append(payments[retry])
-            self._tries.append(_Tries(chain))
-        self._tries.sort(key=lambda tries: tries.unpaid)  # a row that fits either is taken as paid
-        self._by_id = {one.payment_id: tries for tries in self._tries for one in tries.payments}
-        self._paid = {tries.current.payee: tries.current for tries in self._tries if not tries.unpaid}
+            history = [payments[id]]
+            while retry := retries.get(history[-1].payment_id, ""):
+                history.append(payments[retry])
+            self._chains.append(_RetryChain(history))
+        # Paid payments come first. A row that fits a paid one and a failed one is then not sent again.
+        self._chains.sort(key=lambda chain: chain.unpaid)
+        self._by_id = {one.payment_id: chain for chain in self._chains for one in chain.payments}
+        self._paid = {chain.current.payee: chain.current for chain in self._chains if not chain.unpaid}
 
     def match_by_key(self, payouts: Iterable[Payout]) -> list[Payout]:
         rest = []
         for payout in payouts:
             # The file of failed rows gives each payment's own id, which ties a corrected row to it.
             ids = (self._second_id(payout), payout.given_id, self._key_id(payout)) if payout.key else ()
-            tries = next((self._by_id[id] for id in ids if id in self._by_id), None)
-            if tries is None:
+            chain = next((self._by_id[id] for id in ids if id in self._by_id), None)
+            if chain is None:
                 rest.append(payout)
-            elif tries.owner:
-                raise Fatal(f"Rows {tries.owner.row} and {payout.row} name the same payment. Keep one.")
-            elif tries.unpaid or any(one.money == payout.money for one in tries.payments):
-                self._continue(payout, tries)
+            elif chain.owner:
+                raise Fatal(f"Rows {chain.owner.row} and {payout.row} name the same payment. Keep one.")
+            elif chain.unpaid or any(one.money == payout.money for one in chain.payments):
+                self._plan_matched_row(payout, chain)
             else:
-                tries.owner = payout
-                doubt = _changes(payout, tries.current)
-                self.steps[payout.row] = Step(payout, Action.NEW, self._second_id(payout), doubt)
+                chain.owner = payout
+                doubt = _describe_doubt(payout, chain.current)
+                self.steps[payout.row] = PlannedRow(payout, Action.NEW, self._second_id(payout), doubt)
         return rest
 
     def match(
-        self, payouts: Iterable[Payout], likeness: Callable[[Content], Hashable], *, edited: bool = False
+        self,
+        payouts: Iterable[Payout],
+        likeness: Callable[[PayoutDetails], Hashable],
+        *,
+        edited: bool = False,
     ) -> list[Payout]:
         """Pairs rows with payments that no row owns yet, and returns the other rows."""
-        alike: defaultdict[Hashable, deque[_Tries]] = defaultdict(deque)
-        for tries in self._tries:
-            for one in () if tries.owner else tries.payments:
+        alike: defaultdict[Hashable, deque[_RetryChain]] = defaultdict(deque)
+        for chain in self._chains:
+            for one in () if chain.owner else chain.payments:
                 if (mark := likeness(one)) is not None:
-                    alike[mark].append(tries)
+                    alike[mark].append(chain)
         if not alike:
             return list(payouts)
         rest = []
@@ -221,84 +232,87 @@ class _Planner:
             if not queue:
                 rest.append(payout)
                 continue
-            tries = queue[0]
-            if _may_be_another(payout, tries) or (edited and not tries.unpaid):
-                tries.owner = payout
-                self.add_new(payout, _changes(payout, tries.current))
+            chain = queue[0]
+            if _may_be_another(payout, chain) or (edited and not chain.unpaid):
+                chain.owner = payout
+                self.add_new(payout, _describe_doubt(payout, chain.current))
             else:
-                self._continue(payout, tries)
+                self._plan_matched_row(payout, chain)
         return rest
 
-    def stand_ins(self) -> dict[Hashable, Payment]:
-        """Corrections whose failed row is still in the file. They may have been rows of their own."""
+    def paid_corrections(self) -> dict[Hashable, EarlierPayment]:
+        """Paid corrections whose failed original is still in the file.
+
+        The user may have meant such a payment as a separate row. If a new row looks like it, we ask.
+        """
         return {
-            mark: tries.current
-            for tries in self._tries
-            if tries.owner and not tries.unpaid and tries.owner.money != tries.current.money
-            for mark in _marks(tries.current)
+            mark: chain.current
+            for chain in self._chains
+            if chain.owner and not chain.unpaid and chain.owner.money != chain.current.money
+            for mark in _edit_signs(chain.current)
         }
 
-    def doubt_what_is_paid(self) -> None:
-        """A row may have been paid under another id, as when it was added afresh after it failed."""
-        paid = [tries for tries in self._tries if not tries.unpaid]
-        unowned = {tries.current.money: tries.current for tries in paid if not tries.owner}
-        by_reference = {folded(tries.current.reference): tries.current for tries in paid}
-        uses = Counter(folded(tries.current.reference) for tries in self._tries)
+    def doubt_rows_paid_under_another_id(self) -> None:
+        """This happens, for example, when a row failed and someone added it again as a new row."""
+        paid = [chain for chain in self._chains if not chain.unpaid]
+        unowned = {chain.current.money: chain.current for chain in paid if not chain.owner}
+        by_reference = {folded(chain.current.reference): chain.current for chain in paid}
+        uses = Counter(folded(chain.current.reference) for chain in self._chains)
         for row, step in self.steps.items():
             if not step.sends or step.doubt:
                 continue
             payout, reference = step.payout, folded(step.payout.reference)
-            # Rows with ids of their own may share a reference, which then names none of them.
+            # Rows that have a paymentId may share a reference. That reference then identifies no payment.
             is_key = reference and not (payout.given_id and uses[reference] > 1)
             if earlier := (by_reference.get(reference) if is_key else None) or unowned.get(payout.money):
-                self.steps[row] = replace(step, doubt=_changes(payout, earlier))
+                self.steps[row] = replace(step, doubt=_describe_doubt(payout, earlier))
 
     def add_new(self, payout: Payout, doubt: str | None = None) -> None:
-        id = self._key_id(payout) if payout.key else self._next_place(payout)
-        self.steps[payout.row] = Step(payout, Action.NEW, id, doubt)
+        id = self._key_id(payout) if payout.key else self._next_id_for_payee(payout)
+        self.steps[payout.row] = PlannedRow(payout, Action.NEW, id, doubt)
 
-    def _continue(self, payout: Payout, tries: _Tries) -> None:
-        tries.owner = payout
-        current = tries.current
-        if not tries.unpaid:
+    def _plan_matched_row(self, payout: Payout, chain: _RetryChain) -> None:
+        chain.owner = payout
+        current = chain.current
+        if not chain.unpaid:
             remark = None
             if current.money != payout.money:
                 remark = "it failed, and a corrected row was sent in its place"
             elif current.whole != payout.whole:
                 remark = "it was sent with another name, description or reference, and is not sent again"
-            step = Step(payout, Action.ALREADY_SENT, current.payment_id, remark=remark)
-        elif all(one.money != payout.money for one in tries.payments):
+            step = PlannedRow(payout, Action.ALREADY_SENT, current.payment_id, remark=remark)
+        elif all(one.money != payout.money for one in chain.payments):
             paid = self._paid.get(payout.payee) if payout.payee != current.payee else None
-            doubt = _changes(payout, paid) if paid else None
-            step = Step(payout, Action.CORRECTED, _retry_id(current.payment_id), doubt)
+            doubt = _describe_doubt(payout, paid) if paid else None
+            step = PlannedRow(payout, Action.CORRECTED, _retry_id(current.payment_id), doubt)
         elif self._retry_failed and current.status == "failed":
-            step = Step(payout, Action.RETRIED, _retry_id(current.payment_id))
+            step = PlannedRow(payout, Action.RETRIED, _retry_id(current.payment_id))
         else:
-            step = Step(payout, Action.LEFT_UNPAID, current.payment_id)
+            step = PlannedRow(payout, Action.LEFT_UNPAID, current.payment_id)
         self.steps[payout.row] = step
 
     def _key_id(self, payout: Payout) -> str:
         return derive_id("file row", self._batch_id, *payout.key or ())
 
     def _second_id(self, payout: Payout) -> str:
-        """For a changed row that someone chose to pay as well as the original."""
+        """The id of a changed row that the user chose to pay in addition to the original."""
         return derive_id("file row", self._batch_id, *payout.key or (), *payout.payee, payout.amount_minor)
 
-    def _next_place(self, payout: Payout) -> str:
-        """The amount is left out, so that an edited row collides with its original even if that is unseen."""
+    def _next_id_for_payee(self, payout: Payout) -> str:
+        """The id leaves out the amount. An edited row then gets the id of its unadmitted original."""
         ids = (derive_id("file payee", self._batch_id, *payout.payee, n) for n in self._places[payout.payee])
         return next(id for id in ids if id not in self._by_id)
 
 
-def _may_be_another(payout: Payout, tries: _Tries) -> bool:
-    """Under another key, a row may be another invoice, or this one renamed. Only a person knows."""
-    references = {folded(one.reference) for one in tries.payments if one.reference}
+def _may_be_another(payout: Payout, chain: _RetryChain) -> bool:
+    """A row with another reference or id may be a new invoice or a renamed one, so the user must say."""
+    references = {folded(one.reference) for one in chain.payments if one.reference}
     if payout.reference and references:
         return folded(payout.reference) not in references
-    return bool(payout.given_id) and tries.unpaid
+    return bool(payout.given_id) and chain.unpaid
 
 
-def _changes(payout: Payout, earlier: Payment) -> str:
+def _describe_doubt(payout: Payout, earlier: EarlierPayment) -> str:
     where = "" if earlier.payee == payout.payee else " at another account"
     reference = f" under reference {earlier.reference}" if earlier.reference else ""
     if earlier.status in UNPAID:
@@ -312,8 +326,8 @@ def _changes(payout: Payout, earlier: Payment) -> str:
     )
 
 
-def _doubt_twins(steps: list[Step]) -> list[Step]:
-    """A row pasted twice looks just like two payments that are both meant."""
+def _doubt_identical_rows(steps: list[PlannedRow]) -> list[PlannedRow]:
+    """We cannot tell a row that was pasted twice from two intended payments, so the user must say."""
 
     def likeness(payout: Payout) -> Hashable:
         return payout.money, folded(payout.description)

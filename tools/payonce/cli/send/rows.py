@@ -1,9 +1,9 @@
-"""A file's rows as payouts, each checked as the server will check it."""
+"""Turns a file's rows into payouts, and checks each one as the server will check it."""
 
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -31,7 +31,7 @@ COLUMNS: tables.Columns = {
     "amount": (),
     "description": (),
     "reference": ("ref",),
-    # These belong to the command line. They are read so that a file that disagrees is not ignored.
+    # The command's options set these two. We read them only to refuse a file that disagrees with the options.
     "treasuryAccountId": ("wallet", "walletId"),
     "settlementDate": (),
 }
@@ -44,7 +44,7 @@ _COLUMN_OF = {
     "kind": "currency",
 }
 _MAX_JSON_VALUES = 5_000_000  # more than the payments in a file of the largest size can have
-_ANY_ID = "00000000-0000-0000-0000-000000000000"  # ids come later, and no check depends on them
+_ANY_ID = "00000000-0000-0000-0000-000000000000"  # real ids are planned later, and no check needs one
 _DATE_SPELLINGS = (
     "%Y %m %d",
     "%d %m %Y",
@@ -58,17 +58,18 @@ _SCIENTIFIC = re.compile(r"([0-9])[.,]([0-9]+)E\+([0-9]{1,2})", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Fault:
+class RowError:
     row: int
     column: str | None
     detail: str
 
 
 @dataclass(frozen=True)
-class Terms:
+class RowContext:
     """What the rows are checked against."""
 
-    offers: Mapping[str, AnyConnector]
+    currencies: Collection[str]  # all that the merchant can pay
+    connectors: Mapping[str, AnyConnector]  # for each of those that the file uses
     wallet_id: str
     settlement_date: date | None
     today: date
@@ -91,28 +92,34 @@ def load(path: Path) -> Table:
     return table
 
 
-def read_payouts(table: Table, terms: Terms) -> tuple[list[Payout], list[Fault]]:
-    amounts = Amounts((row["amount"] for row in table.rows if not row.fault), terms.offers)
-    payouts, faults = [], []
+def currencies_in(table: Table) -> set[str]:
+    return {row.text("currency").upper() for row in table.rows if not row.fault}
+
+
+def read_payouts(table: Table, context: RowContext) -> tuple[list[Payout], list[RowError]]:
+    amounts = Amounts((row["amount"] for row in table.rows if not row.fault), context.connectors)
+    payouts, errors = [], []
     first_rows: dict[tuple[str, str], int] = {}
     for row in table.rows:
         if row.fault:
-            faults.append(Fault(row.number, None, row.fault))
+            errors.append(RowError(row.number, None, row.fault))
             continue
         try:
-            payout = _payout(row, amounts, terms)
+            payout = _payout(row, amounts, context)
             if payout.key and (first := first_rows.setdefault(payout.key, row.number)) != row.number:
                 raise _BadCell(payout.key[0], f"row {first} has the same one, and it must name one payment.")
             payouts.append(payout)
         except _BadCell as error:
-            faults.append(Fault(row.number, error.column, str(error)))
+            errors.append(RowError(row.number, error.column, str(error)))
         except InvalidPayment as error:
-            faults.append(Fault(row.number, _column(error.field), str(error)))
+            errors.append(RowError(row.number, _column(error.field), str(error)))
         except ValidationError as error:
-            fault = error.errors()[0]
-            detail = "it must be one line of text." if "pattern" in fault["type"] else fault["msg"]
-            faults.append(Fault(row.number, _column(str(fault["loc"][-1])), detail))
-    return payouts, faults
+            first_error = error.errors()[0]
+            detail = (
+                "it must be one line of text." if "pattern" in first_error["type"] else first_error["msg"]
+            )
+            errors.append(RowError(row.number, _column(str(first_error["loc"][-1])), detail))
+    return payouts, errors
 
 
 def _column(field: str) -> str:
@@ -120,18 +127,21 @@ def _column(field: str) -> str:
     return _COLUMN_OF.get(field, field)
 
 
-def _payout(row: Row, amounts: Amounts, terms: Terms) -> Payout:
+def _payout(row: Row, amounts: Amounts, context: RowContext) -> Payout:
     for column in _REQUIRED:
         if row[column] == "":
             raise _BadCell(column, "it is empty. If this row is a total or a note, delete it.")
     currency = row.text("currency").upper()
-    if currency not in terms.offers:
-        raise _BadCell("currency", f"{currency[:20]!r} is not one of {', '.join(sorted(terms.offers))}.")
+    if currency not in context.connectors:
+        raise _BadCell(
+            "currency", f"{currency[:20]!r} is not one of {', '.join(sorted(context.currencies)) or 'none'}."
+        )
+    connector = context.connectors[currency]
     try:
         amount_minor = to_minor(amounts.read(row["amount"], currency), currency)
     except (TableError, ValueError) as error:
         raise _BadCell("amount", str(error)) from None
-    _check_agreement(row, terms)
+    _check_against_options(row, context)
     request = PaymentRequested(
         payment_id=_ANY_ID,
         merchant_id="any",
@@ -140,14 +150,14 @@ def _payout(row: Row, amounts: Amounts, terms: Terms) -> Payout:
         amount_minor=amount_minor,
         currency=currency,
         counterparty=Counterparty(
-            account=_account(row, currency),
+            account=_account(row, connector.account_type),
             name=_text(row, "beneficiaryName") or None,
             routing_number=_routing_number(row) or None,
         ),
         description=_text(row, "description"),
         reference=_text(row, "reference") or None,
     )
-    party = check(request, terms.offers[currency]).counterparty
+    party = check(request, connector).counterparty
     return Payout(
         currency=currency,
         account=party.account,
@@ -161,15 +171,15 @@ def _payout(row: Row, amounts: Amounts, terms: Terms) -> Payout:
     )
 
 
-def _check_agreement(row: Row, terms: Terms) -> None:
-    if (wallet := row.text("treasuryAccountId")) and wallet != terms.wallet_id:
-        raise _BadCell("treasuryAccountId", f"the file says {wallet[:64]}, and --wallet {terms.wallet_id}.")
+def _check_against_options(row: Row, context: RowContext) -> None:
+    if (wallet := row.text("treasuryAccountId")) and wallet != context.wallet_id:
+        raise _BadCell("treasuryAccountId", f"the file says {wallet[:64]}, and --wallet {context.wallet_id}.")
     if written := row.text("settlementDate"):
-        _check_date(written, terms)
+        _check_date(written, context)
 
 
-def _check_date(written: str, terms: Terms) -> None:
-    """`--date` says which reading of 03/04/2027 is meant. Without it, they must all be past."""
+def _check_date(written: str, context: RowContext) -> None:
+    """03/04/2027 has two readings. One must equal `--date`, unless none of the dates is in the future."""
     text = " ".join(re.split(r"[ ,./-]+", re.sub(r"[ T]\d?\d:\d\d.*", "", written)))
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", text)
     days = set()
@@ -178,23 +188,24 @@ def _check_date(written: str, terms: Terms) -> None:
             days.add(date(*time.strptime(text, spelling)[:3]))
     if not days:
         raise _BadCell("settlementDate", f"{written[:40]!r} is not a date. Write it as YYYY-MM-DD.")
-    asked = terms.settlement_date or terms.today
-    if terms.settlement_date not in days and max(*days, asked) > terms.today:
+    asked = context.settlement_date or context.today
+    if context.settlement_date not in days and max(*days, asked) > context.today:
         said = " or ".join(map(str, sorted(days)))
         raise _BadCell("settlementDate", f"the file says {said}. Pass --date {said}, or remove it.")
 
 
 def _text(row: Row, column: str) -> str:
-    """Without the apostrophe that keeps a cell of the failed rows from becoming a formula or a number."""
+    """Removes the apostrophe that the file of failed rows puts before a formula or a long number."""
     return re.sub(r"^'(?=[=+\-@]|[0-9]+$)", "", row.text(column))
 
 
-def _account(row: Row, currency: str) -> str:
+def _account(row: Row, account_type: str) -> str:
     cell, text = row["beneficiaryAccount"], _text(row, "beneficiaryAccount")
     if isinstance(cell, date):
         raise _BadCell("beneficiaryAccount", "it is a date. Format the column as Text and enter it again.")
-    # A phone has a known length, so a zero that was dropped can be put back. A bank account has not.
-    if currency != "KES":
+    # A spreadsheet drops the leading zeros of a number. The provider's plug-in can put a phone's zero back,
+    # because a phone has a known length. Nobody can do that for a bank account.
+    if account_type != "phone":
         if isinstance(cell, Decimal):
             detail = "it is stored as a number, which drops leading zeros. Store it as text and check it."
             raise _BadCell("beneficiaryAccount", detail)
@@ -213,8 +224,8 @@ def _routing_number(row: Row) -> str:
 
 
 def _json_table(text: str, name: str) -> Table:
-    """A list of payments, or a batch as the API takes it. Rows are counted from 1."""
-    # A whole JSON file may rightly be one line, so we limit its values instead. Commas separate them.
+    """Reads a list of payments, or a batch as the API takes it. Rows are counted from 1."""
+    # A valid JSON file can be one long line, so we limit the number of values and not the length of a line.
     if text.count(",") > _MAX_JSON_VALUES:
         raise TableError(f"{name} has over {_MAX_JSON_VALUES:,} values. Check that it is a list of payments.")
     known = tables.headings(COLUMNS)
@@ -253,7 +264,7 @@ def _json_table(text: str, name: str) -> Table:
 
 
 def _number(text: str) -> Decimal:
-    # 1e999999999 is valid JSON, and a gigabyte when written out.
+    # 1e999999999 is valid JSON, but it would take a gigabyte to write it out in full.
     if not re.fullmatch(r"[-0-9.]{1,60}([eE][-+]?[0-9]{1,2})?", text):
         raise ValueError(f"the number {text[:20]} is too long")
     return Decimal(text)

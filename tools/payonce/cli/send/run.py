@@ -1,4 +1,4 @@
-"""The conversation: check, preview, ask, send, watch, report."""
+"""One run of `payonce send`. It checks the file, shows a preview, asks, sends, watches and reports."""
 
 import sys
 from collections import Counter
@@ -11,11 +11,13 @@ from typing import Any
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from payonce.cli.output import answered, console, note, print_json, say
-from payonce.cli.send.batch import AT_REST, Batch, Survey
-from payonce.cli.send.outcome import Outcome, outcome_of, write_unpaid
+from payonce.cli.send.batch import NOT_AWAITED, BatchClient, BatchPlan, PayingWallet
+from payonce.cli.send.connectors import choose_connectors
 from payonce.cli.send.plan import Action, Payout
-from payonce.cli.send.rows import Fault, Terms, load, read_payouts
+from payonce.cli.send.results import RowResult, result_of, write_unpaid
+from payonce.cli.send.rows import RowContext, RowError, currencies_in, load, read_payouts
 from payonce.cli.target import Target
+from payonce.files.tables import Table
 from payonce.runtime.errors import Fatal
 from payonce.schemas.money import format_minor
 
@@ -39,6 +41,7 @@ class Options:
     batch: str
     wallet_id: str
     settlement_date: date | None
+    connectors: Sequence[str]
     dry_run: bool
     yes: bool
     retry_failed: bool
@@ -52,124 +55,142 @@ def run(target: Target, options: Options) -> int:
         raise Fatal("--batch needs a name of 1 to 140 characters, such as wages-2026-08.")
     table = load(options.file)
     with target.ingest() as ingest:
-        batch = Batch(ingest, name, options.wallet_id, options.settlement_date)
-        conversation = _Conversation(batch, options)
-        payouts, faults = read_payouts(
-            table, Terms(batch.offers, batch.wallet_id, batch.settlement_date, _today())
-        )
+        batch = BatchClient(ingest, name, options.wallet_id, options.settlement_date)
+        sending = _SendRun(batch, options)
         try:
-            if faults:
-                conversation.refuse(faults, len(table.rows))
-            return conversation.pay(payouts, table.ignored)
+            return sending.pay(table)
         except KeyboardInterrupt:
             note(f"Interrupted. Whatever was sent goes on. {_CARRY_ON}")
             return EXIT_INTERRUPTED
         finally:
             if options.as_json:
-                print_json(conversation.report)
+                print_json(sending.report)
 
 
-class _Conversation:
-    def __init__(self, batch: Batch, options: Options) -> None:
+class _SendRun:
+    def __init__(self, batch: BatchClient, options: Options) -> None:
         self.report: dict[str, Any] = {"batch": batch.name, "batchId": batch.id, "sent": 0}
         self._batch = batch
         self._options = options
         self._tell = note if options.as_json else say
 
-    def refuse(self, faults: Sequence[Fault], rows: int) -> None:
-        self.report["errors"] = [asdict(fault) for fault in faults]
-        for fault in faults:
-            note(f"Row {fault.row}{f', {fault.column}' if fault.column else ''}: {fault.detail}")
-        raise Fatal(f"{len(faults):,} of {rows:,} rows cannot be paid as written. Nothing was sent.")
+    def _refuse(self, errors: Sequence[RowError], rows: int) -> None:
+        self.report["errors"] = [asdict(error) for error in errors]
+        for error in errors:
+            note(f"Row {error.row}{f', {error.column}' if error.column else ''}: {error.detail}")
+        raise Fatal(f"{len(errors):,} of {rows:,} rows cannot be paid as written. Nothing was sent.")
 
-    def pay(self, payouts: Sequence[Payout], ignored: Sequence[str]) -> int:
+    def pay(self, table: Table) -> int:
         batch, options = self._batch, self._options
-        currencies = sorted({payout.currency for payout in payouts})
-        available = {currency: batch.available_minor(currency) for currency in currencies}
-        survey = batch.survey(payouts, options.retry_failed)
-        self._preview(survey, available, ignored)
+        currencies = sorted(currencies_in(table).intersection(batch.payout_currencies))
+        wallets = {currency: batch.read_wallet(currency) for currency in currencies}
+        pools = {currency: wallet.pool for currency, wallet in wallets.items()}
+        connectors = choose_connectors(batch.offered_connectors(), pools, options.connectors)
+        context = RowContext(
+            batch.payout_currencies, connectors, batch.wallet_id, batch.settlement_date, _today()
+        )
+        payouts, errors = read_payouts(table, context)
+        if errors:
+            self._refuse(errors, len(table.rows))
+        names = {currency: connector.name for currency, connector in connectors.items()}
+        plan = batch.make_plan(payouts, options.retry_failed)
+        self._preview(plan, wallets, names, table.ignored)
         if options.dry_run:
             self._tell("This was a dry run. Nothing was sent.")
-            return EXIT_NOT_ALL_PAID if survey.doubts else 0
-        if survey.to_send:
-            self._ask(survey)
-            survey = self._commit(payouts, survey)
-        self._send_and_watch(survey)
+            return EXIT_NOT_ALL_PAID if plan.doubts else 0
+        if plan.to_send:
+            self._ask(plan)
+            plan = self._announce_and_plan_again(payouts, plan)
+        self._send_and_watch(
+            plan, {currency: name for currency, name in names.items() if name in options.connectors}
+        )
         payments = batch.payments()
-        return self._conclude([outcome_of(step, payments) for step in survey.steps])
+        return self._report_results([result_of(step, payments) for step in plan.steps])
 
-    def _preview(self, survey: Survey, available: Mapping[str, int], ignored: Sequence[str]) -> None:
+    def _preview(
+        self,
+        plan: BatchPlan,
+        wallets: Mapping[str, PayingWallet],
+        connectors: Mapping[str, str],
+        ignored: Sequence[str],
+    ) -> None:
         batch, tell = self._batch, self._tell
-        actions = Counter(step.action for step in survey.steps)
+        available = {currency: wallet.available_minor for currency, wallet in wallets.items()}
+        actions = Counter(step.action for step in plan.steps)
         totals: Counter[str] = Counter()
-        for step in survey.to_send:
+        for step in plan.to_send:
             totals[step.payout.currency] += step.payout.amount_minor
-        remarks = [f"Row {step.payout.row}: {step.remark}." for step in survey.steps if step.remark]
+        remarks = [f"Row {step.payout.row}: {step.remark}." for step in plan.steps if step.remark]
         self.report |= {
-            "rows": len(survey.steps),
+            "rows": len(plan.steps),
             **{action.value: actions[action] for action in Action},
             "totals": {
                 currency: {"toSendMinor": totals[currency], "availableMinor": funds}
                 for currency, funds in available.items()
             },
+            "connectors": connectors,
             "ignoredColumns": ignored,
             "remarks": remarks,
-            "doubts": list(survey.doubts.values()),
+            "doubts": list(plan.doubts.values()),
         }
         day = batch.settlement_date
         past = day is not None and day < _today()
         when = f"on {day}" if day and not past else "now"
         tell(f"Batch {batch.name} ({batch.id}), from {batch.wallet_id}, {when}")
-        tell(f"  {'Rows':<26}{len(survey.steps):>9,}")
+        tell(f"  {'Rows':<26}{len(plan.steps):>9,}")
         for action, label in _ACTIONS.items():
             if actions[action] or action is Action.ALREADY_SENT:
                 tell(f"  {label:<26}{actions[action]:>9,}")
         for currency, funds in available.items():
             total = totals[currency]
             tell(f"To send: {format_minor(total, currency)}, of {format_minor(funds, currency)} available")
+            if total:
+                tell(f"Through the connector {connectors[currency]}")
             if total > funds:
                 short = format_minor(total - funds, currency)
                 tell(f"Warning: the wallet is {short} short. Rows that it cannot cover will fail.")
-        if past and survey.to_send:
+        if past and plan.to_send:
             tell(f"Warning: {day} is past, so these rows are paid at once.")
         if ignored:
             tell(f"Ignored columns: {', '.join(ignored)}")
         self._list(remarks)
-        for doubt in survey.doubts.values():
+        for doubt in plan.doubts.values():
             tell(f"Check: {doubt}")
 
-    def _ask(self, survey: Survey) -> None:
-        if survey.doubts:
+    def _ask(self, plan: BatchPlan) -> None:
+        if plan.doubts:
             if not sys.stdin.isatty():
                 raise Fatal(
                     "This might pay someone twice, so it needs a yes typed at a terminal, "
                     "which --yes does not give. Nothing was sent."
                 )
-            _require("This might pay someone twice. To pay all the same, type 'pay again':", "pay again")
+            _require_answer(
+                "This might pay someone twice. To pay all the same, type 'pay again':", "pay again"
+            )
         if not self._options.yes:
             if not sys.stdin.isatty():
                 raise Fatal("There is no terminal to ask at. Add --yes to send. Nothing was sent.")
-            _require(f"Send {len(survey.to_send):,} payments? [y/N]", "y", "yes")
+            _require_answer(f"Send {len(plan.to_send):,} payments? [y/N]", "y", "yes")
 
-    def _commit(self, payouts: Sequence[Payout], agreed: Survey) -> Survey:
-        """Announces, then looks again: of two runs at once, at least one sees the other."""
+    def _announce_and_plan_again(self, payouts: Sequence[Payout], agreed: BatchPlan) -> BatchPlan:
+        """If two runs start at once, at least one sees the other, because each announces before it looks."""
         self._batch.announce(payouts, agreed)
-        survey = self._batch.survey(payouts, self._options.retry_failed)
+        plan = self._batch.make_plan(payouts, self._options.retry_failed)
         ids = {step.payment_id for step in agreed.to_send}
-        if survey.doubts.keys() - agreed.doubts.keys():
+        if plan.doubts.keys() - agreed.doubts.keys():
             raise Fatal(
                 "Other payments like these arrived after the preview. Nothing was sent. Run it again."
             )
-        # A row that failed in the meantime was not agreed to, and waits for the next run.
+        # The user has not agreed to retry a payment that failed after the preview. It waits for the next run.
         kept = [
             step if not step.sends or step.payment_id in ids else before
-            for step, before in zip(survey.steps, agreed.steps, strict=True)
+            for step, before in zip(plan.steps, agreed.steps, strict=True)
         ]
-        return Survey(kept, survey.size, survey.doubts)
+        return BatchPlan(kept, plan.size, plan.doubts)
 
-    def _send_and_watch(self, survey: Survey) -> None:
-        to_send, screen = survey.to_send, console(stderr=True)
-        size = survey.size + len(to_send)
+    def _send_and_watch(self, plan: BatchPlan, named_connectors: Mapping[str, str]) -> None:
+        to_send, screen = plan.to_send, console(stderr=True)
+        size = plan.size + len(to_send)
         columns = TextColumn("{task.description:<8}"), BarColumn(), MofNCompleteColumn()
         tenths: dict[str, int] = {}
         with Progress(*columns, console=screen, disable=not screen.is_terminal) as progress:
@@ -189,34 +210,34 @@ class _Conversation:
                 show("Sent", self.report["sent"], len(to_send))
 
             def settled(counts: Mapping[str, int]) -> None:
-                show("Settled", sum(counts.get(s, 0) for s in AT_REST), max(size, sum(counts.values())))
+                show("Settled", sum(counts.get(s, 0) for s in NOT_AWAITED), max(size, sum(counts.values())))
 
             try:
-                self._batch.send(to_send, sent)
+                self._batch.send(to_send, named_connectors, sent)
                 self._batch.watch(size, self._options.wait_seconds, settled)
             except Fatal as error:
                 raise Fatal(f"{error} {_CARRY_ON}") from None
 
-    def _conclude(self, outcomes: Sequence[Outcome]) -> int:
-        counts = Counter(outcome.status for outcome in outcomes)
-        unpaid = [outcome for outcome in outcomes if outcome.status not in ("succeeded", "scheduled")]
+    def _report_results(self, results: Sequence[RowResult]) -> int:
+        counts = Counter(result.status for result in results)
+        unpaid = [result for result in results if result.status not in ("succeeded", "scheduled")]
         self.report["counts"] = dict(counts)
         self.report["payments"] = [
             {"row": one.payout.row, "paymentId": one.payment_id, "status": one.status, "reason": one.reason}
-            for one in outcomes
+            for one in results
         ]
         self._tell(", ".join(f"{number:,} {status}" for status, number in counts.most_common()) + ".")
-        self._list([_describe(outcome) for outcome in unpaid])
+        self._list([_describe(result) for result in unpaid])
         if counts["escalated"]:
             self._tell("Escalated rows may have been paid, and an operator is finding out. Do not pay them.")
-        if counts.keys() - {*AT_REST, "conflict"}:
+        if counts.keys() - {*NOT_AWAITED, "conflict"}:
             self._tell(f"Some rows are still under way. {_CARRY_ON}")
-        if failed := [outcome for outcome in unpaid if outcome.status == "failed"]:
+        if failed := [result for result in unpaid if result.status == "failed"]:
             path = write_unpaid(self._options.file, failed)
             self.report["failedFile"] = str(path)
             self._tell(f"The failed rows are in {path}.")
             self._tell("Correct them there, and send that file with the same --batch and --retry-failed.")
-        if cancelled := [outcome for outcome in unpaid if outcome.status == "cancelled"]:
+        if cancelled := [result for result in unpaid if result.status == "cancelled"]:
             path = write_unpaid(self._options.file, cancelled)
             self.report["cancelledFile"] = str(path)
             self._tell(f"The cancelled rows are in {path}. To pay them, send it under a new --batch name.")
@@ -233,11 +254,11 @@ def _today() -> date:
     return datetime.now().astimezone().date()
 
 
-def _describe(outcome: Outcome) -> str:
-    reason = f" ({outcome.reason})" if outcome.reason else ""
-    return f"Row {outcome.payout.row}, {outcome.payout}: {outcome.status}{reason}"
+def _describe(result: RowResult) -> str:
+    reason = f" ({result.reason})" if result.reason else ""
+    return f"Row {result.payout.row}, {result.payout}: {result.status}{reason}"
 
 
-def _require(question: str, *answers: str) -> None:
+def _require_answer(question: str, *answers: str) -> None:
     if not answered(question, *answers):
         raise Fatal("Nothing was sent.")

@@ -12,7 +12,7 @@ where merchant_id = %(merchant_id)s and started_at > now() - %(within)s
 order by started_at
 
 -- name: lookalikes
--- A payout that is still unresolved counts at any age: it may be scheduled for the same day.
+-- An unresolved payout counts however old it is, because it may be scheduled for the same day as the new file.
 with matched as (
     select batch_id, count(distinct place) as matches, max(created_at) as sent_at
     from unnest(%(accounts)s::text[], %(currencies)s::text[], %(amounts)s::bigint[])

@@ -1,4 +1,4 @@
-"""Which pool a wallet is in, for those who choose a payment's connector."""
+"""Reads wallets' pools, for the services that choose a payment's connector."""
 
 import json
 from collections.abc import Collection
@@ -34,6 +34,12 @@ async def pools_by_currency(connection: Connection, merchant_id: str, wallet_id:
     """The pool of each wallet with this id. One may be missing while the ledger catches up."""
     rows = await fetch_all(connection, SQL["pools"], merchant_id=merchant_id, wallet_id=wallet_id)
     return {row["currency"]: row["pool"] for row in rows}
+
+
+async def pools_of_merchant(connection: Connection, merchant_id: str) -> set[str]:
+    """The pools in which the merchant has a wallet. One may be missing while the ledger catches up."""
+    rows = await fetch_all(connection, SQL["pools_of_merchant"], merchant_id=merchant_id)
+    return {row["pool"] for row in rows}
 
 
 async def _read(connection: Connection, wallets: Collection[WalletKey]) -> dict[WalletKey, WalletState]:

@@ -7,3 +7,6 @@ select wallet.* from json_array_elements(%(keys)s::json) as key, lateral (
 
 -- name: pools
 select currency, pool from ledger.wallet_pools where (merchant_id, wallet_id) = (%(merchant_id)s, %(wallet_id)s)
+
+-- name: pools_of_merchant
+select distinct pool from ledger.wallet_pools where merchant_id = %(merchant_id)s
