@@ -101,6 +101,28 @@ def test_a_collection_opens_its_wallet_and_a_payout_does_not(ledger, http):
     eventually(wallet.balances, equals={"posted": 30000, "available": 30000})
 
 
+def test_a_wallet_keeps_the_pool_that_it_was_opened_in(ledger, http):
+    wallet = OperatedWallet(http)
+    assert wallet.post("Wallets", pool="seller").json()["pool"] == "seller"
+    assert wallet.post("Wallets").json()["pool"] == "seller"
+    refused = wallet.post("Wallets", pool="main")
+    assert (refused.status_code, refused.json()["code"]) == (409, "wallet_in_another_pool")
+    wallet.post("Deposits", amount=100)
+
+    send(ledger, wallet.snapshot("funding", 1), wallet.snapshot("funding", 1, pool="seller"))
+
+    eventually(lambda: results(ledger, wallet, reason="wallet_in_another_pool"))
+    eventually(wallet.balances, equals={"posted": 10000, "pending": 3000, "available": 7000})
+    assert {one["pool"] for one in results(ledger, wallet, type="ledger.wallet")} == {"seller"}
+
+
+def test_a_wallet_is_not_closed_while_its_payments_cannot_be_checked(http):
+    wallet = OperatedWallet(http, 0)
+
+    assert wallet.close().status_code == 503  # this stack has no processor
+    assert wallet.get().json()["status"] == "open"
+
+
 def test_a_record_that_is_no_snapshot_is_refused_and_blocks_nothing(ledger, wallet):
     good = wallet.snapshot("funding", 1)
     produce(ledger.settings, "payment-status", b"typed into the wrong topic", good, key="one partition")
@@ -185,6 +207,7 @@ def test_a_fee_is_booked_once_for_its_receipt(ledger, http, wallet):
 
     assert again == ["already_booked", "conflict", "wallet_not_found", "booked"]
     assert wallet.balances() == {"owed": 2000}
+    assert outcomes(http, *[first | {"provider": "bank/3fa2c19b77d0"}] * 2) == ["booked", "already_booked"]
 
 
 def test_the_past_can_be_read_back(http, wallet):
@@ -290,7 +313,9 @@ EDITS = [
     "delete from ledger.journals",
     "truncate ledger.journals",
     "update ledger.wallets set balances.available = 1",
+    "update ledger.wallets set pool = 'other'",
     "delete from ledger.wallets",
+    "delete from ledger.wallet_status_changes",
     "delete from ledger.unbooked",
 ]
 

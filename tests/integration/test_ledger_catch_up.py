@@ -1,5 +1,7 @@
 """A database that has lost some or all of the books gets them back from `ledger-result`."""
 
+import asyncio
+import random
 from contextlib import asynccontextmanager
 
 import psycopg
@@ -16,7 +18,7 @@ from payonce.runtime.migrations import migrate
 from payonce.runtime.process import Process
 from payonce.runtime.settings import Settings
 from payonce.schemas.base import utc_now
-from payonce.schemas.ledger import JournalKind, WalletKey
+from payonce.schemas.ledger import JournalKind, WalletKey, WalletStatus
 from tests.support.api import new_id
 from tests.support.ledger import snapshot
 from tests.support.topics import produce, read_topic
@@ -101,6 +103,49 @@ async def test_an_empty_database_comes_back_with_equal_books(settings, restored)
     after = books(restored)
     assert (after["wallets"], after["journals"]) == (before["wallets"], before["journals"])
     assert len(after["unbooked"]) == len(before["unbooked"]) + 1
+
+
+async def test_pools_and_closings_come_back_in_any_order_of_records(settings):
+    chance, told = random.Random(1), Books({}, utc_now())
+    for number in range(60):
+        wallet = WalletKey("shop", f"wallet-{number}", "USD")
+        told.open(wallet, chance.choice(["main", "seller"]))
+        for action in chance.choices([*WalletStatus, "fee"], k=number % 7):
+            if action == "fee":
+                JournalRequest(new_id(), wallet, JournalKind.FEE, -1, "", "operator-1").post(told)
+            else:
+                told.set_status(wallet, action, "operator-1")
+    expected = {wallet.wallet_id: (head.pool, head.closed) for wallet, head in told.heads.items()}
+    assert len(set(expected.values())) == 4
+    records = told.snapshots * 2
+    chance.shuffle(records)
+
+    async with connect(settings) as database, database.connection() as connection:
+        for start in range(0, len(records), 25):
+            await store.catch_up(connection, records[start : start + 25])
+        await store.finish_catch_up(connection)
+        rows = await (await connection.execute("select * from ledger.wallet_pools")).fetchall()
+
+    assert {row["wallet_id"]: (row["pool"], row["closed"]) for row in rows} == expected
+
+
+async def test_a_deposit_that_waited_for_the_lock_sees_that_the_wallet_was_closed(settings):
+    def someone_waits_for_a_lock():
+        with psycopg.connect(settings.database_url.get_secret_value()) as connection:
+            waiting = (
+                "select from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
+            )
+            return connection.execute(waiting + " and query like '%lock_wallets%'").rowcount
+
+    async with running(settings) as database:
+        await operations.open_wallet(database, WALLET)
+        async with store.writing(database, [WALLET]) as (_, closing):
+            deposit = asyncio.create_task(operations.carry_out(database, order(JournalKind.DEPOSIT, 100)))
+            await eventually_async(someone_waits_for_a_lock)
+            closing.set_status(WALLET, WalletStatus.CLOSED, "operator-1")
+
+        with pytest.raises(Problem, match="is closed"):
+            await deposit
 
 
 async def test_a_database_whose_books_took_another_turn_stops(settings):

@@ -8,9 +8,19 @@ import pytest
 
 from payonce.files.spreadsheet import csv_text
 from payonce.ledger.books import Books, Cause
+from payonce.ledger.operations import fee_journal_id
 from payonce.ledger.payments import PaymentSnapshot, decide, matters
 from payonce.schemas.base import utc_now
-from payonce.schemas.ledger import Accounts, Journal, JournalKind, WalletKey, journal_hash
+from payonce.schemas.ids import derive_id
+from payonce.schemas.ledger import (
+    Accounts,
+    Journal,
+    JournalKind,
+    WalletKey,
+    WalletOpened,
+    WalletStatus,
+    journal_hash,
+)
 from payonce.schemas.payments import Status
 from tests.support.api import new_id
 from tests.support.ledger import snapshot
@@ -71,6 +81,52 @@ def test_the_difference_is_booked(kind, amount, story, decided, available, pendi
         pending,
         owed,
     )
+
+
+def test_funds_are_set_aside_only_for_a_payment_of_the_wallets_pool():
+    payments = [snapshot("funding", 1, amountMinor=10, pool=pool) for pool in ("seller", "main")]
+
+    assert judge(funded(100), payments) == ["wallet_in_another_pool", "set_aside"]
+
+
+def test_money_that_has_moved_opens_a_missing_wallet_in_the_payments_pool():
+    books = Books({}, utc_now())
+
+    judge(books, [snapshot("succeeded", 4, kind="collection", pool=pool) for pool in ("seller", "main")])
+
+    assert (books.snapshots[0].pool, books.heads[WALLET].pool) == ("seller", "seller")
+    assert books.heads[WALLET].balances.available == 6000
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "decided", "still_closed"),
+    [
+        ("payout", "funding", "wallet_closed", True),
+        ("refund", "funding", "wallet_closed", True),
+        ("collection", "failed", "noted", True),
+        ("collection", "succeeded", "collected", False),
+        ("payout", "succeeded", "paid", False),
+    ],
+)
+def test_a_closed_wallet_funds_nothing_and_reopens_for_money_that_has_moved(
+    kind, status, decided, still_closed
+):
+    books = Books({}, utc_now())
+    books.open(WALLET)
+    books.set_status(WALLET, WalletStatus.CLOSED, "operator-1")
+
+    assert judge(books, [snapshot(status, 1, kind=kind)]) == [decided]
+    assert books.heads[WALLET].closed is still_closed
+
+
+def test_a_wallet_record_with_no_pool_is_in_the_main_pool():
+    assert WalletOpened(**WALLET._asdict(), at=utc_now()).pool == "main"
+
+
+def test_a_fees_id_keeps_a_provider_apart_from_each_of_its_accounts():
+    assert fee_journal_id("M-Pesa", " ab1 ") == derive_id("fee", "mpesa", "AB1")
+    scopes = ["bank", "bank/3fa2", "bank/77d0", "bank3/fa2", "bank3fa2"]
+    assert len({fee_journal_id(scope, "AB1") for scope in scopes}) == len(scopes)
 
 
 def test_a_batch_is_funded_in_order():

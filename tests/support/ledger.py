@@ -34,6 +34,10 @@ class OperatedWallet:
         headers = {"Idempotency-Key": key or new_id()}
         return self.http.post(f"/api/{route}", json=self.names | fields, headers=headers)
 
+    def close(self):
+        whose = {"merchantId": self.names["merchantId"], "currency": "USD"}
+        return self.http.post("/api/Wallets/main/close", json=whose)
+
     def get(self, suffix="", **query):
         whose = {"merchantId": self.names["merchantId"], "currency": "USD"}
         return self.http.get(f"/api/Wallets/main{suffix}", params=whose | query)

@@ -1,4 +1,4 @@
-"""`ledger-result`: each wallet, each journal, and each payment that was judged and booked nothing."""
+"""The records on `ledger-result`: wallets, journals, and versions of payments that got no journal."""
 
 import hashlib
 import json
@@ -30,11 +30,11 @@ class Accounts(Model):
     """Minor units for each of a wallet's accounts. Credits are positive, and the nine add up to zero."""
 
     available: int = 0
-    pending: int = 0  # on its way out
+    pending: int = 0  # set aside for payouts and refunds that have not ended
     held: int = 0  # frozen by an operator
-    reserved: int = 0  # a standing minimum
-    owed: int = 0  # by the merchant, so a debit
-    # Where the money came from, and where it went.
+    reserved: int = 0  # a minimum that must stay in the wallet
+    owed: int = 0  # what the merchant owes; it is a debit, so it is negative
+    # These four record where the money came from and where it went.
     providers: int = 0
     deposits: int = 0
     adjustments: int = 0
@@ -61,7 +61,7 @@ class JournalKind(StrEnum):
 
 
 class Standing(StrEnum):
-    """What the ledger holds for one payment."""
+    """What the ledger has booked for one payment so far."""
 
     NOTHING = "nothing"
     SET_ASIDE = "set_aside"
@@ -73,7 +73,7 @@ class WalletStatus(StrEnum):
     CLOSED = "closed"
 
 
-class _OfWallet(Event):
+class _WalletRecord(Event):
     merchant_id: Slug
     wallet_id: Slug
     currency: Currency
@@ -84,7 +84,7 @@ class _OfWallet(Event):
         return WalletKey(self.merchant_id, self.wallet_id, self.currency)
 
 
-class WalletOpened(_OfWallet):
+class WalletOpened(_WalletRecord):
     type: Literal["ledger.wallet"] = "ledger.wallet"
     pool: Slug = MAIN_POOL
 
@@ -93,7 +93,7 @@ class WalletOpened(_OfWallet):
         return str(self.wallet)
 
 
-class WalletStatusChanged(_OfWallet):
+class WalletStatusChanged(_WalletRecord):
     """An operator closed or reopened a wallet.
 
     A wallet is closed while its record with the highest `version` says so, and the wallet has no journal
@@ -111,23 +111,24 @@ class WalletStatusChanged(_OfWallet):
         return str(self.wallet)
 
 
-class Journal(_OfWallet):
+class Journal(_WalletRecord):
     """One balanced movement within one wallet's accounts."""
 
     type: Literal["ledger.journal"] = "ledger.journal"
-    sequence: Annotated[int, Field(ge=1)]  # within the wallet, without gaps
+    sequence: Annotated[int, Field(ge=1)]  # counts the wallet's journals, without gaps
     kind: JournalKind
     amount_minor: AmountMinor
     entries: Accounts
-    balances: Accounts  # after it
+    balances: Accounts  # after this journal
     description: Description = ""
-    # Its cause: one version of a payment, or else an operator's write. A fee may name a payment too.
+    # A journal is caused either by one version of a payment, or by an operator's request, which has a
+    # `journal_id`. A fee is an operator's request that may also name a payment.
     payment_id: Uuid | None = None
     payment_version: Version | None = None
-    standing: Standing | None = None  # of the payment, after it
+    standing: Standing | None = None  # the payment's, after this journal
     journal_id: Uuid | None = None
     actor: Label | None = None
-    releases: Uuid | None = None  # the journal of a hold or reserve
+    releases: Uuid | None = None  # the journal of the hold or reserve that this one releases
     receipt: Label | None = None
     hash: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
@@ -136,7 +137,7 @@ class Journal(_OfWallet):
         return self.payment_id or str(self.wallet)
 
 
-class _Unbooked(_OfWallet):
+class _WithoutJournal(_WalletRecord):
     payment_id: Uuid
     payment_version: Version
     standing: Standing
@@ -149,13 +150,15 @@ class _Unbooked(_OfWallet):
 RefusalReason = Literal["insufficient_funds", "wallet_not_found", "wallet_closed", "wallet_in_another_pool"]
 
 
-class Refusal(_Unbooked):
+class Refusal(_WithoutJournal):
+    """The ledger would not set funds aside for this payment."""
+
     type: Literal["ledger.refusal"] = "ledger.refusal"
     reason: RefusalReason
 
 
-class Noted(_Unbooked):
-    """This version needed no journal. It is published so that, after a restore, a lower one stays stale."""
+class Noted(_WithoutJournal):
+    """This version needed no journal. We publish it so that a restored ledger ignores lower versions."""
 
     type: Literal["ledger.noted"] = "ledger.noted"
 
@@ -171,9 +174,10 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def journal_hash(previous: str, journal: Mapping[str, Any]) -> str:
-    """Seals a journal to the one before it in its wallet, whose hash is `previous` ("" before the first).
+    """Hashes a journal together with `previous`, the hash of the journal before it in its wallet.
 
-    `journal` has a Journal's fields by their Python names: `journal_hash(previous, vars(journal))`.
+    `previous` is empty for a wallet's first journal. `journal` has a Journal's fields by their Python names,
+    so call `journal_hash(previous, vars(journal))`.
     """
     facts = [
         previous,

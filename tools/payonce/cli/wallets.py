@@ -1,4 +1,4 @@
-"""`payonce wallets`: the ledger's operator API."""
+"""`payonce wallets`, which calls the ledger's operator API."""
 
 import sys
 import uuid
@@ -13,7 +13,7 @@ from payonce.cli.output import Columns, Json, Row, note, print_json, print_recor
 from payonce.cli.target import Dir, Target
 from payonce.runtime.errors import Fatal
 
-app = typer.Typer(help="Open, fund and inspect wallets.", no_args_is_help=True)
+app = typer.Typer(help="Open, fund, inspect and close wallets.", no_args_is_help=True)
 
 Merchant = Annotated[str, typer.Argument(help="The merchant's id.")]
 WalletId = Annotated[str, typer.Argument(help="The wallet's id.")]
@@ -60,7 +60,7 @@ def _post(folder: Dir, route: str, body: Row, key: str | None) -> Any:
         raise typer.BadParameter("use ASCII letters, digits and punctuation", param_hint="--key")
     with Target(folder).ledger() as ledger:
         if key is None:
-            # Said before sending, so that it is known even if this command is killed.
+            # We print the key before sending, so that the user has it even if this command is killed.
             key = str(uuid.uuid4())
             note(f"To repeat this safely, add --key {key}")
         return ledger.post(route, body, idempotency_key=key)
@@ -160,7 +160,7 @@ def close_wallet(
     print_record(closed, _WALLET, as_json=as_json)
 
 
-def _add_movement(name: str, route: str, summary: str) -> None:
+def _add_booking_command(name: str, route: str, summary: str) -> None:
     @app.command(name, help=summary)
     def move(
         merchant: Merchant,
@@ -176,25 +176,25 @@ def _add_movement(name: str, route: str, summary: str) -> None:
         _print_journal(_post(folder, route, body, key), as_json)
 
 
-def _add_holding(name: str, route: str, summary: str) -> None:
-    _add_movement(name, route, summary)
+def _add_hold_commands(name: str, route: str, summary: str) -> None:
+    _add_booking_command(name, route, summary)
 
-    @app.command(f"{name}s", help=f"List the {name}s in force.")
-    def in_force(merchant: OfMerchant = None, folder: Dir = None, as_json: Json = False) -> None:
+    @app.command(f"{name}s", help=f"List the {name}s that have not been released.")
+    def list_unreleased(merchant: OfMerchant = None, folder: Dir = None, as_json: Json = False) -> None:
         placed = {"Placed": "placedAt", "By": "placedBy", "Description": "description"}
         columns = {"Id": "id", **_NAMES, **_figures("amount"), **placed}
         with Target(folder).ledger() as ledger:
             print_table(ledger.items(route, merchantId=merchant), columns, as_json=as_json, right=["Amount"])
 
-    @app.command(f"release-{name}", help=f"Release a {name} whole. Doing so again changes nothing.")
+    @app.command(f"release-{name}", help=f"Release all of a {name}. Doing so again changes nothing.")
     def release(id: uuid.UUID, folder: Dir = None, as_json: Json = False) -> None:
         with Target(folder).ledger() as ledger:
             _print_journal(ledger.post(f"{route}/{id}/release"), as_json)
 
 
-_add_movement("deposit", "/api/Deposits", "Book money that a merchant has paid in.")
-_add_holding("hold", "/api/Holds", "Freeze some of a wallet's funds.")
-_add_holding("reserve", "/api/Reserves", "Keep a standing minimum in a wallet.")
+_add_booking_command("deposit", "/api/Deposits", "Book money that a merchant has paid in.")
+_add_hold_commands("hold", "/api/Holds", "Freeze some of a wallet's funds.")
+_add_hold_commands("reserve", "/api/Reserves", "Keep a minimum balance in a wallet.")
 
 
 @app.command()
@@ -222,7 +222,7 @@ def fee(
     wallet: WalletId,
     currency: Currency,
     amount: Amount,
-    provider: Annotated[str, typer.Option(help="The provider that charged it.")],
+    provider: Annotated[str, typer.Option(help="The provider that charged it, or its receipt scope.")],
     receipt: Annotated[str, typer.Option(help="The provider's receipt. Each is booked once.")],
     description: Description = "",
     folder: Dir = None,

@@ -1,10 +1,10 @@
-"""Wallets and their statements."""
+"""The pages that show wallets and their statements."""
 
 from fastapi import Response
 from pydantic import BaseModel
 
 from payonce.console.page_requests import PAGE_SIZE, SignedIn, page_router
-from payonce.ledger.queries.statements import Asked, statement_csv, statement_page
+from payonce.ledger.queries.statements import StatementQuery, statement_csv, statement_page
 from payonce.ledger.queries.wallets import list_wallets, read_wallet, trial_balance
 from payonce.runtime.http.paging import PageRequest
 from payonce.runtime.http.problems import Problem
@@ -38,11 +38,11 @@ async def wallet(visit: SignedIn, merchant_id: Slug, wallet_id: Slug, currency: 
     balances = await visit.unless_away("ledger", read_wallet(database, key))
     if balances is None:
         raise Problem(503, "unavailable", "The ledger is not running, so this wallet cannot be shown.")
-    asked = Asked(PageRequest(PAGE_SIZE, visit.query(_Listing).cursor), newest_first=True)
+    asked = StatementQuery(PageRequest(PAGE_SIZE, visit.query(_Listing).cursor), newest_first=True)
     return visit.page("wallet", wallet=balances, page=await statement_page(database, key, asked))
 
 
 @router.get("/wallets/{merchant_id}/{wallet_id}/{currency}/statement.csv")
 async def statement(visit: SignedIn, merchant_id: Slug, wallet_id: Slug, currency: Currency) -> Response:
     key = WalletKey(merchant_id, wallet_id, currency)
-    return await statement_csv(visit.case_service.database, key, Asked(PageRequest()))
+    return await statement_csv(visit.case_service.database, key, StatementQuery(PageRequest()))

@@ -1,4 +1,4 @@
-"""What operators do to the books. Each journal's id derives from its cause, so a repeat books nothing."""
+"""What operators do to wallets. A journal's id derives from its request, so a repeat books nothing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from payonce.schemas.ids import MAIN_POOL, derive_id
 from payonce.schemas.ledger import Journal, JournalKind, WalletKey, WalletStatus
 from payonce.schemas.money import format_minor
 
-# A ninth of what Postgres's bigint holds, so that a journal's entries and a wallet's accounts always add up.
+# This is a ninth of the largest bigint, so that Postgres can always add up a wallet's nine accounts.
 _LARGEST_BALANCE_MINOR = 10**18
 
 _ACCOUNT_OF = {
@@ -39,7 +39,7 @@ class JournalRequest:
     journal_id: str
     wallet: WalletKey
     kind: JournalKind
-    credit_minor: int  # to `available`; negative for a debit
+    credit_minor: int  # what is added to `available`; it is negative for a debit
     description: str
     actor: str
     payment_id: str | None = None
@@ -50,7 +50,7 @@ class JournalRequest:
     def moves(self) -> Moves:
         return {"available": self.credit_minor, _ACCOUNT_OF[self.kind]: -self.credit_minor}
 
-    def is_met_by(self, journal: Journal) -> bool:
+    def matches(self, journal: Journal) -> bool:
         credited = journal.entries.available + journal.entries.owed
         return (journal.wallet, journal.kind, credited) == (self.wallet, self.kind, self.credit_minor)
 
@@ -115,32 +115,32 @@ def _require_empty(wallet: WalletKey, head: Head) -> None:
         raise Problem(409, "wallet_not_empty", detail)
 
 
-async def carry_out(database: Database, order: JournalRequest) -> Journal:
-    """Refuses to take more than is available: only what a provider has done may leave a merchant owing."""
-    async with store.writing(database, [order.wallet]) as (connection, books):
-        if known := (await store.written(connection, [order.journal_id])).get(order.journal_id):
-            if not order.is_met_by(known):
+async def carry_out(database: Database, request: JournalRequest) -> Journal:
+    """Books the request once. It may not take more than is available, so an operator cannot cause a debt."""
+    async with store.writing(database, [request.wallet]) as (connection, books):
+        if known := (await store.written(connection, [request.journal_id])).get(request.journal_id):
+            if not request.matches(known):
                 detail = "This Idempotency-Key was used for a different request."
                 raise Problem(422, "idempotency_key_reused", detail, field="Idempotency-Key")
             return known
-        if order.wallet not in books.heads:
-            raise no_such_wallet(order.wallet)
-        if books.heads[order.wallet].closed:
-            detail = f"The wallet {order.wallet} is closed. Open it again first."
+        if request.wallet not in books.heads:
+            raise no_such_wallet(request.wallet)
+        if books.heads[request.wallet].closed:
+            detail = f"The wallet {request.wallet} is closed. Open it again first."
             raise Problem(409, "wallet_closed", detail)
-        if not books.covers(order.wallet, order.moves):
-            available = format_minor(books.heads[order.wallet].balances.available, order.wallet.currency)
+        if not books.covers(request.wallet, request.moves):
+            available = format_minor(books.heads[request.wallet].balances.available, request.wallet.currency)
             raise Problem(409, "insufficient_funds", f"Only {available} is available.", field="amount")
-        return order.post(books)
+        return request.post(books)
 
 
 async def release(database: Database, kind: JournalKind, placed_id: str, actor: str) -> Journal:
-    """Releases a hold or a reserve whole. Whoever asks again gets the first release."""
+    """Releases all of a hold or a reserve. A second request gets the first release's journal."""
     async with reading(database, "ledger") as connection:
         placed = (await store.written(connection, [placed_id])).get(placed_id)
     if placed is None or placed.kind is not kind:
         raise Problem(404, f"{kind}_not_found", f"There is no {kind} {placed_id}.")
-    order = JournalRequest(
+    request = JournalRequest(
         derive_id("release", placed_id),
         placed.wallet,
         _RELEASE_OF[kind],
@@ -149,7 +149,7 @@ async def release(database: Database, kind: JournalKind, placed_id: str, actor: 
         actor,
         releases=placed_id,
     )
-    return await carry_out(database, order)
+    return await carry_out(database, request)
 
 
 def fee_journal_id(receipt_scope: str, receipt: str) -> str:
@@ -162,13 +162,13 @@ def fee_journal_id(receipt_scope: str, receipt: str) -> str:
 
 
 async def book_fees(database: Database, fees: Sequence[JournalRequest]) -> list[FeeOutcome]:
-    """The provider has taken these already, so a wallet that cannot cover one owes the rest."""
+    """The provider has taken the money already, so a fee is booked even if the wallet is low or closed."""
     outcomes: list[FeeOutcome] = []
     async with store.writing(database, (fee.wallet for fee in fees)) as (connection, books):
         known = await store.written(connection, (fee.journal_id for fee in fees))
         for fee in fees:
             if journal := known.get(fee.journal_id):
-                outcomes.append("already_booked" if fee.is_met_by(journal) else "conflict")
+                outcomes.append("already_booked" if fee.matches(journal) else "conflict")
             elif fee.wallet in books.heads:
                 known[fee.journal_id] = fee.post(books)
                 outcomes.append("booked")

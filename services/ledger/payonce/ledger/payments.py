@@ -1,4 +1,4 @@
-"""What a payment's snapshot requires of the books. No I/O."""
+"""Decides what to book for each snapshot of a payment. There is no I/O here."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -34,44 +34,44 @@ class PaymentSnapshot(Event):
 
 
 class Judged(NamedTuple):
-    """The highest version of a payment that was judged, and what the ledger has held for it since."""
+    """The highest version of a payment that the ledger has judged, and what it has booked for the payment."""
 
     version: int = 0
     standing: Standing = Standing.NOTHING
 
 
-_NEVER = Judged()
+_NEVER_JUDGED = Judged()
 
 
 def matters(payment: PaymentSnapshot) -> bool:
-    """The books do not change between a payment's funding and its end."""
+    """Only a request for funds, or a payment's end, can change the books."""
     return payment.status in _BOOKED_AT
 
 
 def decide(books: Books, known: Mapping[str, Judged], payments: Iterable[PaymentSnapshot]) -> None:
-    """Judges snapshots in order, so that the first to ask for funds is the first to get them."""
+    """Judges snapshots in order, so that the first payment to ask for funds gets them first."""
     judged = dict(known)
     for payment in payments:
-        last = judged.get(payment.payment_id, _NEVER)
+        last = judged.get(payment.payment_id, _NEVER_JUDGED)
         if payment.version > last.version and matters(payment):
             judged[payment.payment_id] = Judged(payment.version, _judge(books, payment, last.standing))
 
 
-def _judge(books: Books, payment: PaymentSnapshot, held: Standing) -> Standing:
-    wallet, required = payment.wallet, _required(payment, held)
-    if required is held:
-        books.snapshots.append(Noted(**_unbooked(books, payment, held)))
-        return held
-    before, after = _moves(payment, held), _moves(payment, required)
+def _judge(books: Books, payment: PaymentSnapshot, booked: Standing) -> Standing:
+    wallet, required = payment.wallet, _required_standing(payment, booked)
+    if required is booked:
+        books.snapshots.append(Noted(**_record_fields(books, payment, booked)))
+        return booked
+    before, after = _total_moves(payment, booked), _total_moves(payment, required)
     moves = {account: after.get(account, 0) - before.get(account, 0) for account in {*before, *after}}
     if required is Standing.SET_ASIDE and (reason := _why_not_funded(books, payment, moves)):
-        books.snapshots.append(Refusal(**_unbooked(books, payment, held, reason=reason)))
-        return held
-    # What the provider did is always booked, whether or not there is a wallet or enough in it.
+        books.snapshots.append(Refusal(**_record_fields(books, payment, booked), reason=reason))
+        return booked
+    # Money that a provider has moved is always booked, even if the wallet is missing, closed or too low.
     books.open(wallet, payment.pool)
     books.post(
         wallet,
-        _kind(payment, held, required),
+        _journal_kind(payment, booked, required),
         payment.amount_minor,
         moves,
         Cause(payment.description, payment.payment_id, payment.version, required),
@@ -91,31 +91,31 @@ def _why_not_funded(books: Books, payment: PaymentSnapshot, moves: Moves) -> Ref
     return None if books.covers(payment.wallet, moves) else "insufficient_funds"
 
 
-def _required(payment: PaymentSnapshot, held: Standing) -> Standing:
+def _required_standing(payment: PaymentSnapshot, booked: Standing) -> Standing:
     if payment.status is Status.SUCCEEDED:
         return Standing.POSTED
     if payment.status is not Status.FUNDING:
         return Standing.NOTHING
-    needs_funds = payment.kind is not Kind.COLLECTION and held is Standing.NOTHING
-    return Standing.SET_ASIDE if needs_funds else held
+    needs_funds = payment.kind is not Kind.COLLECTION and booked is Standing.NOTHING
+    return Standing.SET_ASIDE if needs_funds else booked
 
 
-def _moves(payment: PaymentSnapshot, standing: Standing) -> Moves:
-    """All that a payment in this standing has done to its wallet."""
+def _total_moves(payment: PaymentSnapshot, standing: Standing) -> Moves:
+    """The sum of all of a payment's journals, once it has this standing."""
     if standing is Standing.NOTHING:
         return {}
     leaving = -payment.amount_minor if payment.kind is Kind.COLLECTION else payment.amount_minor
     return {"available": -leaving, "pending" if standing is Standing.SET_ASIDE else "providers": leaving}
 
 
-def _kind(payment: PaymentSnapshot, held: Standing, required: Standing) -> JournalKind:
+def _journal_kind(payment: PaymentSnapshot, booked: Standing, required: Standing) -> JournalKind:
     if required is Standing.SET_ASIDE:
         return JournalKind.SET_ASIDE
     if required is Standing.POSTED:
         return JournalKind.COLLECTED if payment.kind is Kind.COLLECTION else JournalKind.PAID
-    return JournalKind.RELEASED if held is Standing.SET_ASIDE else JournalKind.REVERSED
+    return JournalKind.RELEASED if booked is Standing.SET_ASIDE else JournalKind.REVERSED
 
 
-def _unbooked(books: Books, payment: PaymentSnapshot, held: Standing, **more: str) -> dict[str, Any]:
-    judged = {"payment_id": payment.payment_id, "payment_version": payment.version, "standing": held}
-    return {**payment.wallet._asdict(), "at": books.now, **judged, **more}
+def _record_fields(books: Books, payment: PaymentSnapshot, booked: Standing) -> dict[str, Any]:
+    judged = {"payment_id": payment.payment_id, "payment_version": payment.version, "standing": booked}
+    return {**payment.wallet._asdict(), "at": books.now, **judged}

@@ -1,4 +1,4 @@
-"""The operator API's reads."""
+"""The operator API's routes that read the books."""
 
 from typing import Annotated
 

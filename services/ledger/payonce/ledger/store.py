@@ -1,4 +1,4 @@
-"""The books in Postgres: read under lock, and written only by applying snapshots."""
+"""Reads and writes the books in Postgres. Every write applies records that are also on `ledger-result`."""
 
 import json
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -49,7 +49,8 @@ async def booking(change: Change, wallets: Iterable[WalletKey]) -> AsyncIterator
     try:
         await apply(change.connection, books.snapshots)
     except UniqueViolation as error:
-        # No wallet's lock covers a wallet that is yet to be opened, or one fee sent for two wallets.
+        # The locks do not stop two copies from opening the same new wallet, or from booking one fee into two
+        # wallets. The copy that loses tries again, and then sees what the other wrote.
         raise Outage(f"Another copy wrote the same thing first ({error.diag.constraint_name})") from error
     change.emit(Topic.LEDGER_RESULT, books.snapshots)
 
@@ -76,7 +77,7 @@ async def judged(connection: Connection, payment_ids: Iterable[str]) -> dict[str
 
 
 async def written(connection: Connection, journal_ids: Iterable[str]) -> dict[str, Journal]:
-    """Those of the operators' journals that exist."""
+    """Returns the journals with these ids that exist. Only an operator's journal has an id."""
     rows = await fetch_all(connection, SQL["written"], ids=uuid_array(journal_ids))
     return {row["journal_id"]: Journal(**row) for row in rows}
 
@@ -93,7 +94,10 @@ async def apply(connection: Connection, snapshots: Sequence[LedgerEvent]) -> Non
 
 
 async def catch_up(connection: Connection, snapshots: Sequence[LedgerEvent]) -> None:
-    """Applies what this database lacks. A journal that comes too early waits for `finish_catch_up`."""
+    """Applies the records that this database lacks.
+
+    If partitions were added, a journal can arrive before the previous one. It waits for `finish_catch_up`.
+    """
     if early := await _apply_in_order(connection, snapshots):
         rows = [(str(journal.wallet), journal.sequence, to_json(journal)) for journal in early]
         await execute(connection, SQL["add_early"], journals=json.dumps(rows))
@@ -107,11 +111,11 @@ async def finish_catch_up(connection: Connection) -> None:
                 return
             journals = [Journal.model_validate_json(row["journal"]) for row in rows]
             if after_a_gap := await _apply_in_order(connection, journals):
-                raise _forked(after_a_gap[0].wallet, after_a_gap[0].sequence)
+                raise _journal_does_not_fit(after_a_gap[0].wallet, after_a_gap[0].sequence)
 
 
 async def _apply_in_order(connection: Connection, snapshots: Sequence[LedgerEvent]) -> list[Journal]:
-    """Returns the journals that cannot follow on yet. Stops if the books and the topic disagree."""
+    """Returns the journals whose previous journal is missing. Raises Fatal if books and topic disagree."""
     heads = await _lock(connection, (snapshot.wallet for snapshot in snapshots))
     new: list[LedgerEvent] = []
     repeated: list[Journal] = []
@@ -130,12 +134,14 @@ async def _apply_in_order(connection: Connection, snapshots: Sequence[LedgerEven
                 early.append(snapshot)
                 continue
             if snapshot.hash != journal_hash(head.hash, vars(snapshot)):
-                raise _forked(snapshot.wallet, snapshot.sequence)
+                raise _journal_does_not_fit(snapshot.wallet, snapshot.sequence)
             heads[snapshot.wallet] = head.after(snapshot)
         new.append(snapshot)
     await apply(connection, new)
     if row := await fetch_one(connection, SQL["first_that_differs"], journals=json_array(repeated)):
-        raise _forked(WalletKey(row["merchant_id"], row["wallet_id"], row["currency"]), row["sequence"])
+        raise _journal_does_not_fit(
+            WalletKey(row["merchant_id"], row["wallet_id"], row["currency"]), row["sequence"]
+        )
     return early
 
 
@@ -162,7 +168,7 @@ async def _lock(connection: Connection, wallets: Iterable[WalletKey]) -> dict[Wa
     }
 
 
-def _forked(wallet: WalletKey, sequence: int) -> Fatal:
+def _journal_does_not_fit(wallet: WalletKey, sequence: int) -> Fatal:
     return Fatal(
         f"Journal {sequence} of wallet {wallet} on ledger-result does not fit this database's books. "
         "Restore a copy of the database from before that journal, and the ledger will rebuild the rest."

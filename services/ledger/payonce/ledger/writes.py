@@ -1,4 +1,4 @@
-"""The operator API's writes."""
+"""The operator API's routes that change wallets."""
 
 from typing import Annotated, Literal
 
@@ -20,7 +20,7 @@ from payonce.schemas.money import Currency, decimals, to_minor
 MOST_FEES = 1000
 
 
-def _real(currency: str) -> str:
+def _known_currency(currency: str) -> str:
     decimals(currency)
     return currency
 
@@ -28,7 +28,7 @@ def _real(currency: str) -> str:
 class WalletName(Body):
     merchant_id: Slug
     wallet_id: Slug
-    currency: Annotated[Currency, AfterValidator(_real)]
+    currency: Annotated[Currency, AfterValidator(_known_currency)]
 
     @property
     def wallet(self) -> WalletKey:
@@ -79,7 +79,7 @@ class FeeResults(Model):
     items: list[FeeResult]
 
 
-def _fee_order(fee: Fee, index: int, actor: str) -> JournalRequest:
+def _fee_request(fee: Fee, index: int, actor: str) -> JournalRequest:
     return JournalRequest(
         fee_journal_id(fee.provider, fee.receipt),
         fee.wallet,
@@ -97,10 +97,10 @@ def router(database: Database) -> APIRouter:
 
     async def book(write: Write, body: Movement, kind: JournalKind, *, credit: bool) -> Response:
         amount = body.amount_minor() if credit else -body.amount_minor()
-        order = JournalRequest(
+        request = JournalRequest(
             write.new_id("journal"), body.wallet, kind, amount, body.description, write.caller
         )
-        return await write.once(lambda: operations.carry_out(database, order), 201)
+        return await write.once(lambda: operations.carry_out(database, request), 201)
 
     @routes.post("/Wallets", status_code=201, response_model=Wallet)
     async def open_wallet(body: NewWallet, write: OperatorWrite) -> Response:
@@ -140,7 +140,7 @@ def router(database: Database) -> APIRouter:
 
     @routes.post("/Reserves", status_code=201, response_model=Journal)
     async def reserve(body: Movement, write: OperatorWrite) -> Response:
-        """Keeps a standing minimum in the wallet. The answer's `journalId` is the reserve's id."""
+        """Keeps a minimum balance in the wallet. The answer's `journalId` is the reserve's id."""
         return await book(write, body, JournalKind.RESERVE, credit=False)
 
     @routes.post("/Holds/{id}/release", response_model=Journal)
@@ -154,10 +154,10 @@ def router(database: Database) -> APIRouter:
     @routes.post("/Fees", response_model=FeeResults)
     async def book_fees(body: Fees, write: OperatorWrite) -> Response:
         """Books each fee once for its provider and receipt, whoever sends it and however often."""
-        orders = [_fee_order(fee, index, write.caller) for index, fee in enumerate(body.fees)]
+        requests = [_fee_request(fee, index, write.caller) for index, fee in enumerate(body.fees)]
 
         async def action() -> FeeResults:
-            outcomes = zip(body.fees, await operations.book_fees(database, orders), strict=True)
+            outcomes = zip(body.fees, await operations.book_fees(database, requests), strict=True)
             return FeeResults(items=[FeeResult(receipt=fee.receipt, outcome=one) for fee, one in outcomes])
 
         return await write.once(action)

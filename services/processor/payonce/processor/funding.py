@@ -1,4 +1,4 @@
-"""Takes the ledger's answers to requests for funds."""
+"""Applies the ledger's answers to payments that are waiting for funds."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -15,7 +15,7 @@ from payonce.schemas.ledger import JournalKind
 
 
 class FundingAnswer(Event):
-    """The little that the processor needs of a record on `ledger-result`."""
+    """The fields of a `ledger-result` record that the processor needs."""
 
     type: Literal["ledger.wallet", "ledger.wallet_status", "ledger.journal", "ledger.refusal", "ledger.noted"]
     payment_id: Uuid | None = None
@@ -37,7 +37,8 @@ async def take_funding(policy: Policy, change: Change, records: Sequence[Record[
         if payment := payments.get(answer.payment_id):
             refusal = None if answer.kind is JournalKind.SET_ASIDE else answer.reason or "insufficient_funds"
             ruling = fund(payment, refusal, now)
-            # Calling it failed would have the merchant pay again what may have been paid before a restore.
+            # During a restore hold, this payment may have been paid before the restore. If we called it
+            # failed, the merchant might pay it again, so it becomes a case.
             if ruling and refusal and payment.connector in held_by:
                 ruling = hold(payment, held_by[payment.connector], now, refusal)
             payments.record(payment.payment_id, ruling)

@@ -1,4 +1,4 @@
-"""A wallet's statement, from the ledger's views: a line for each journal, with the balances after it."""
+"""Reads a wallet's statement. It has a line for each journal, with the balances after that journal."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field, TypeAdapter
 
 from payonce.files import spreadsheet
-from payonce.ledger.queries.wallets import SQL, Balances, find_wallet, shown
+from payonce.ledger.queries.wallets import SQL, Balances, balance_fields, find_wallet
 from payonce.runtime.database import Database, fetch_all, fetch_value
 from payonce.runtime.http.paging import MAX_PAGE_SIZE, Moment, Page, PageRequest, Paging
 from payonce.runtime.outbox import reading
@@ -29,7 +29,9 @@ class Line(Balances):
     at: datetime
     kind: JournalKind
     amount_minor: int
-    change_minor: int = Field(description="To posted less owed: zero when money only moves within the wallet")
+    change_minor: int = Field(
+        description="The change in posted minus owed. It is zero if money only moved within the wallet."
+    )
     description: str
     payment_id: str | None
     journal_id: str | None
@@ -38,8 +40,8 @@ class Line(Balances):
 
 
 @dataclass(frozen=True)
-class Asked:
-    """Which lines: those from `since`, up to but not including `until`."""
+class StatementQuery:
+    """Selects the lines from `since`, up to but not including `until`."""
 
     paging: PageRequest
     since: datetime | None = None
@@ -48,39 +50,39 @@ class Asked:
     as_csv: bool = False
 
 
-async def _asked(
+async def _statement_query(
     paging: Paging,
     since: Annotated[Moment | None, Query(alias="from")] = None,
     until: Annotated[Moment | None, Query(alias="to", description="Exclusive")] = None,
     order: Literal["oldest", "newest"] = "oldest",
     format: Literal["json", "csv"] = "json",
-) -> Asked:
-    return Asked(paging, since, until, order == "newest", format == "csv")
+) -> StatementQuery:
+    return StatementQuery(paging, since, until, order == "newest", format == "csv")
 
 
-StatementRequest = Annotated[Asked, Depends(_asked)]
+StatementRequest = Annotated[StatementQuery, Depends(_statement_query)]
 
 
 async def answer_statement(
-    database: Database, wallet: WalletKey, asked: Asked, *, show_actors: bool
+    database: Database, wallet: WalletKey, query: StatementQuery, *, show_actors: bool
 ) -> Response:
-    if asked.as_csv:
-        return await statement_csv(database, wallet, asked)
-    page = await statement_page(database, wallet, asked, show_actors=show_actors)
+    if query.as_csv:
+        return await statement_csv(database, wallet, query)
+    page = await statement_page(database, wallet, query, show_actors=show_actors)
     return Response(page.model_dump_json(), media_type="application/json")
 
 
 async def statement_page(
-    database: Database, wallet: WalletKey, asked: Asked, *, show_actors: bool = True
+    database: Database, wallet: WalletKey, query: StatementQuery, *, show_actors: bool = True
 ) -> Page[Line]:
-    sequences = await _sequences(database, wallet, asked)
-    lines = await _lines(database, wallet, sequences[: asked.paging.limit + 1], show_actors=show_actors)
-    return asked.paging.page(lines, lambda line: line.sequence)
+    sequences = await _sequences(database, wallet, query)
+    lines = await _lines(database, wallet, sequences[: query.paging.limit + 1], show_actors=show_actors)
+    return query.paging.page(lines, lambda line: line.sequence)
 
 
-async def statement_csv(database: Database, wallet: WalletKey, asked: Asked) -> Response:
-    """Every line, in major units. No connection is held while a slow client reads."""
-    sequences = await _sequences(database, wallet, asked)
+async def statement_csv(database: Database, wallet: WalletKey, query: StatementQuery) -> Response:
+    """Streams every line, in major units. It holds no database connection while a slow client reads."""
+    sequences = await _sequences(database, wallet, query)
 
     async def chunks() -> AsyncIterator[str]:
         yield spreadsheet.csv_file(_TEXT_COLUMNS + _MONEY_COLUMNS)
@@ -100,18 +102,18 @@ async def lines_of_payment(database: Database, payment_id: str) -> list[Line]:
     return [_line(row, show_actors=True) for row in rows]
 
 
-async def _sequences(database: Database, wallet: WalletKey, asked: Asked) -> range:
-    """The lines still to be shown, in the order asked for."""
-    cursor = asked.paging.after(_CURSOR)
+async def _sequences(database: Database, wallet: WalletKey, query: StatementQuery) -> range:
+    """The sequence numbers of the lines after the cursor, in the order that was asked for."""
+    cursor = query.paging.after(_CURSOR)
     async with reading(database, "ledger") as connection:
 
         async def last_before(at: datetime | None) -> int:
             return await fetch_value(connection, SQL["last_sequence_before"], **wallet._asdict(), at=at) or 0
 
         await find_wallet(connection, wallet)
-        before = await last_before(asked.since) if asked.since else 0
-        last = await last_before(asked.until)
-    if asked.newest_first:
+        before = await last_before(query.since) if query.since else 0
+        last = await last_before(query.until)
+    if query.newest_first:
         return range(min(last, cursor - 1) if cursor else last, before, -1)
     return range(max(before, cursor or 0) + 1, last + 1)
 
@@ -119,7 +121,7 @@ async def _sequences(database: Database, wallet: WalletKey, asked: Asked) -> ran
 async def _lines(database: Database, wallet: WalletKey, sequences: range, *, show_actors: bool) -> list[Line]:
     if not sequences:
         return []
-    # No wait for Kafka here: these journals were published by the time that `_sequences` returned.
+    # We need not wait for Kafka here, because `_sequences` waited until these journals were published.
     async with database.connection() as connection:
         rows = await fetch_all(
             connection, SQL["lines"], **wallet._asdict(), first=min(sequences), last=max(sequences)
@@ -130,7 +132,7 @@ async def _lines(database: Database, wallet: WalletKey, sequences: range, *, sho
 def _line(row: dict[str, Any], *, show_actors: bool) -> Line:
     entries = Accounts(**row["entries"])
     derived = {"change_minor": entries.posted + entries.owed, "actor": row["actor"] if show_actors else None}
-    return Line.model_validate(row | shown(Accounts(**row["balances"])) | derived)
+    return Line.model_validate(row | balance_fields(Accounts(**row["balances"])) | derived)
 
 
 def _cells(line: Line, currency: str) -> list[object]:

@@ -1,4 +1,4 @@
-"""Wallets, holds and the trial balance, from the ledger's views. Both APIs and the console read them here."""
+"""Reads wallets, holds and the trial balance from the ledger's views, for both APIs and the console."""
 
 from datetime import datetime
 from typing import Any
@@ -73,7 +73,7 @@ class TrialBalance(Model):
     currencies: list[CurrencyTotal]
 
 
-def shown(balances: Accounts) -> dict[str, int]:
+def balance_fields(balances: Accounts) -> dict[str, int]:
     """The fields of `Balances`."""
     return {
         "posted_minor": balances.posted,
@@ -99,11 +99,11 @@ async def find_wallet(connection: Connection, wallet: WalletKey) -> dict[str, An
 
 def _wallet(row: dict[str, Any]) -> Wallet:
     status = WalletStatus.CLOSED if row["closed"] else WalletStatus.OPEN
-    return Wallet.model_validate(row | shown(Accounts(**row["balances"])) | {"status": status})
+    return Wallet.model_validate(row | balance_fields(Accounts(**row["balances"])) | {"status": status})
 
 
 async def read_wallet(database: Database, wallet: WalletKey, at: datetime | None = None) -> Wallet:
-    """As it stands, or as it stood once every journal up to and including `at` was booked."""
+    """With `at`, the balances are those after the last journal that was booked at or before that moment."""
     async with reading(database, "ledger") as connection:
         row = await find_wallet(connection, wallet)
         if at:

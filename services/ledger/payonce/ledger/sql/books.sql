@@ -1,5 +1,6 @@
 -- name: use_indexes
--- A plan made while a table was small is kept until its next ANALYZE, and would scan it for every payment.
+-- Postgres keeps a query plan until the next ANALYZE. A plan made while a table was small would scan the whole
+-- table for every payment.
 set local enable_seqscan = off
 
 -- name: lock_wallets

@@ -22,7 +22,7 @@ where (merchant_id, wallet_id, currency) = (%(merchant_id)s, %(wallet_id)s, %(cu
 order by at desc, sequence desc limit 1
 
 -- name: lines
--- Sequences have no gaps, so a page is a range of them.
+-- Sequence numbers have no gaps, so a page is a range of them.
 select sequence, at, kind, amount_minor, description, payment_id::text, journal_id::text, receipt, actor,
        to_json(entries) as entries, to_json(balances) as balances
 from ledger.journal_chain
@@ -45,7 +45,7 @@ where kind = %(kind)s and (released_at is not null) = %(released)s
 order by placed_at, h.id limit %(limit)s
 
 -- name: trial_balance
--- Every journal carries its wallet's balances, so this reads a row or two a wallet, however long the history.
+-- Every journal carries its wallet's balances, so this reads one or two rows for each wallet.
 with standing as (
     select currency, case when %(at)s::timestamptz is null then balances else (
         select j.balances from ledger.journal_chain j
@@ -55,7 +55,7 @@ with standing as (
     ) end as b
     from ledger.wallet_balances w
     where opened_at <= coalesce(%(at)s::timestamptz, 'infinity')
-    offset 0 -- or the look-up would run once for each sum below
+    offset 0 -- without this, Postgres would repeat the look-up for each sum below
 )
 select currency, sum((b).available) as available, sum((b).pending) as pending, sum((b).held) as held,
        sum((b).reserved) as reserved, sum((b).owed) as owed, sum((b).providers) as providers,
