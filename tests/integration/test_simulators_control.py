@@ -8,8 +8,7 @@ import phonenumbers
 import pytest
 
 from payonce.local.simulators.behaviours import BEHAVIOURS, FORCING_ACCOUNTS
-from payonce.local.simulators.courier import is_loopback
-from payonce.local.simulators.settings import Switches
+from payonce.simulation.callbacks import is_loopback
 from tests.support import eventually
 from tests.support.simulated import new_id, simulated
 
@@ -120,7 +119,7 @@ def test_every_behaviour_strikes_on_each_of_its_rails_and_heals(sim):
         ),
     }
     for behaviour in BEHAVIOURS.values():
-        for submit, query in map(rails.get, behaviour.rails):
+        for submit, query in (rails[rail.name] for rail in behaviour.rails):
             sim.control.fault(
                 behaviour.name, payment_id=(payment := new_id()), seconds=behaviour.seconds and 0
             )
@@ -186,12 +185,14 @@ def test_a_forcing_account_counts_each_payments_calls_apart(sim):
         ]
 
 
-def test_the_manual_lists_every_behaviour_switch_and_forcing_account():
+def test_the_manual_lists_every_behaviour_switch_and_forcing_account(sim):
     manual = (Path(__file__).parents[2] / "docs/simulators.md").read_text()
     for behaviour in BEHAVIOURS.values():
         assert f"| `{behaviour.name}` | {behaviour.does} |" in manual
-    for field in Switches.model_fields.values():
-        assert f"`{field.alias}`" in manual
+    switches = sim.control.configure()
+    assert {"latencySeconds", "tokenSeconds", "replayShowsFirstStatus"} <= set(switches)
+    for name in switches:
+        assert f"| `{name}` |" in manual
     for account in FORCING_ACCOUNTS.values():
         assert phonenumbers.is_valid_number(phonenumbers.parse(account.phone, "KE"))
         assert f"| {account.number:02} | `{account.name}` |" in manual

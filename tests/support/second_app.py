@@ -50,14 +50,13 @@ def second_app(folder, name="wages", *, provider="mpesa", **settings):
             return False
 
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("PAYONCE_")}
-    renamed = {key.replace(prefix, variable_prefix(provider)): value for key, value in environment.items()}
-    arguments = ["--port", str(port), "--dir", str(folder / name)]
+    arguments = ["--port", str(port), "--dir", str(folder / name), "--connector", name]
     process = Child(
         f"The simulator of {name}",
         [sys.executable, "-m", "payonce.local.simulators", *arguments],
         log=folder / f"{name}.log",
         is_ready=is_ready,
-        environment=inherited | provider_environment(url, "unused") | renamed,
+        environment=inherited | environment,
     )
     try:
         process.start()

@@ -1,8 +1,5 @@
-"""Increase and Daraja as one local HTTP server, with its own record of the money it moved.
+"""The process that runs the installed providers' simulators, and a client for its control API."""
 
-It shares no code with the adapters, so a misreading on one side cannot cancel out on the other.
-"""
-
-from payonce.local.simulators.environment import provider_environment
+from payonce.simulation.installed import provider_environment
 
 __all__ = ["provider_environment"]

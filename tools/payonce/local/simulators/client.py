@@ -1,4 +1,4 @@
-"""The control API, for tests, the demo, the drill and benchmarks. Replies keep their camelCase names."""
+"""A client for the simulators' control API. Its replies keep their camelCase names."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -17,8 +17,9 @@ PaymentId = UUID | str
 class Simulator:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
-        self._http = httpx.Client(timeout=60, trust_env=False, verify=False)  # plain HTTP: skip loading CAs
-        self._side_door, self._away_until = self.url, 0.0
+        # The server speaks plain HTTP, so `verify=False` only saves the time of loading certificates.
+        self._http = httpx.Client(timeout=60, trust_env=False, verify=False)
+        self._spare_url, self._unreachable_until = self.url, 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -30,7 +31,7 @@ class Simulator:
         self._http.close()
 
     def summary(self) -> Json:
-        """`movements`, `totals[currency][kind]`, `movedTwice`, `pending`, `held`, `callbacksToSend`."""
+        """Has `movements`, `totals[currency][kind]`, `movedTwice`, `pending`, `held`, `callbacksToSend`."""
         return self._json("GET", "summary")
 
     def movements(self, payment_id: PaymentId | None = None) -> list[Json]:
@@ -38,15 +39,15 @@ class Simulator:
         return list(self.stream("movements", payment_id))
 
     def calls(self, payment_id: PaymentId | None = None, call: str | None = None) -> list[Json]:
-        """The calls received, turned away or not. `call` is "submit", "query" or "token"."""
+        """The calls received, even refused ones. `call` is "submit", "query" or "token"."""
         return [each for each in self.stream("calls", payment_id) if call in (None, each["call"])]
 
     def callbacks(self, payment_id: PaymentId | None = None) -> list[Json]:
-        """Each try at a callback or webhook, with the status that it got."""
+        """Each try at a callback, with the status that it got."""
         return list(self.stream("callbacks", payment_id))
 
     def stream(self, name: str, payment_id: PaymentId | None = None) -> Iterator[Json]:
-        """The "movements", "calls" or "callbacks", holding one page at a time."""
+        """Reads the "movements", "calls" or "callbacks". It keeps only one page in memory."""
         cursor = 0
         while cursor is not None:
             page = self._json("GET", name, params=_given(payment_id=payment_id, cursor=cursor))
@@ -57,12 +58,15 @@ class Simulator:
         self,
         layout: str = "classic",
         *,
+        provider: str | None = None,
         payment_ids: Iterable[PaymentId] = (),
         start: datetime | None = None,
         end: datetime | None = None,
     ) -> bytes:
-        """M-Pesa's portal statement as CSV, in the "classic" or "newer" layout."""
-        params = _given(layout=layout, payment_id=list(payment_ids), to=end, **{"from": start})
+        """A provider's statement. Name the provider only if several have a layout of this name."""
+        params = _given(
+            layout=layout, provider=provider, payment_id=list(payment_ids), to=end, **{"from": start}
+        )
         return self._send("GET", "statement", params=params).content
 
     def fault(self, *behaviours: str, **scope: Any) -> list[int]:
@@ -79,18 +83,18 @@ class Simulator:
         return list(self._json("GET", "faults")["items"])
 
     def clear(self, *ids: int, payment_id: PaymentId | None = None) -> None:
-        """Disarms these faults, or one payment's, or with no argument everyone's."""
+        """Disarms these faults, or one payment's faults. With no argument it disarms all."""
         for id in ids or (None,):
             self._send("DELETE", "faults", params=_given(id=id, payment_id=payment_id))
 
     def release(self, payment_id: PaymentId | None = None, *, code: str | None = None) -> int:
-        """Lets what is held go on, and says how many. With `code`, a pending payment fails."""
+        """Lets held payments and callbacks go on, and counts them. With `code`, a pending payment fails."""
         return int(self._json("POST", "release", json=_given(payment_id=payment_id, code=code))["released"])
 
     def unreachable(self, seconds: float) -> None:
-        """Both providers refuse connections from now, for everyone; 0 ends it. This client still works."""
-        self._side_door = self._json("POST", "unreachable", json={"seconds": seconds})["controlUrl"]
-        self._away_until = time.monotonic() + seconds + 1
+        """Makes the providers refuse all connections for this long; 0 ends it. This client still works."""
+        self._spare_url = self._json("POST", "unreachable", json={"seconds": seconds})["controlUrl"]
+        self._unreachable_until = time.monotonic() + seconds + 1
 
     def heal(self) -> None:
         """Ends an outage, disarms every fault and releases all that is held."""
@@ -99,7 +103,7 @@ class Simulator:
         self.release()
 
     def plant(self, **movement: Any) -> Json:
-        """Moves money unasked: `provider` and `amount_minor`, or `copy_of` a payment that was paid."""
+        """Moves money that nobody asked for. Give `provider` and `amount_minor`, or `copy_of`."""
         return self._json("POST", "movements", json=_given(**movement))
 
     def configure(self, **switches: Any) -> Json:
@@ -112,7 +116,7 @@ class Simulator:
         return dict(self._send(method, path, **request).json())
 
     def _send(self, method: str, path: str, **request: Any) -> httpx.Response:
-        url = self._side_door if time.monotonic() < self._away_until else self.url
+        url = self._spare_url if time.monotonic() < self._unreachable_until else self.url
         response = self._http.request(method, f"{url}/simulator/{path}", **request)
         if response.status_code == 422:
             raise ValueError(response.json()["detail"])

@@ -1,4 +1,4 @@
-"""Posts callbacks and webhooks, to this machine only."""
+"""Sends the providers' callbacks. It sends them only to this machine."""
 
 import asyncio
 import ipaddress
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import aiohttp
 from yarl import URL
 
-from payonce.local.simulators.record import Record, SentCallback
 from payonce.schemas.base import utc_now
+from payonce.simulation.history import History, SentCallback
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,8 @@ class Callback:
     url: str
     body: bytes
     retries: int = 0
-    headers: Callable[[], dict[str, str]] = dict  # made anew for each try, since signatures are dated
+    headers: Callable[[], dict[str, str]] = dict  # called for each try, because a signature has a date
+    method: str = "POST"
 
 
 def is_loopback(url: str) -> bool:
@@ -29,23 +30,23 @@ def is_loopback(url: str) -> bool:
         return False
 
 
-class Courier:
-    def __init__(self, record: Record) -> None:
-        self._record = record
+class CallbackSender:
+    def __init__(self, history: History) -> None:
+        self._history = history
         self._session = aiohttp.ClientSession(
-            # Nothing is sent twice, so an idle connection is dropped before the receiver would drop it.
+            # A callback sent on a connection that the receiver is closing would be lost, so we close first.
             connector=aiohttp.TCPConnector(limit=200, keepalive_timeout=2),
             timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=15),
             headers={"Content-Type": "application/json"},
         )
 
-    async def deliver(self, callback: Callback) -> None:
+    async def send(self, callback: Callback) -> None:
         allowed = is_loopback(callback.url)
         for tries in range(1 + callback.retries if allowed else 1):
             if tries:
                 await asyncio.sleep(0.1 * 2**tries)
-            status = await self._post(callback) if allowed else None
-            self._record.callbacks.append(
+            status = await self._request(callback) if allowed else None
+            self._history.callbacks.append(
                 SentCallback(
                     payment_id=callback.payment_id,
                     at=utc_now(),
@@ -57,10 +58,14 @@ class Courier:
             if status and status < 300:
                 return
 
-    async def _post(self, callback: Callback) -> int | None:
+    async def _request(self, callback: Callback) -> int | None:
         try:
-            async with self._session.post(
-                callback.url, data=callback.body, headers=callback.headers(), allow_redirects=False
+            async with self._session.request(
+                callback.method,
+                callback.url,
+                data=callback.body,
+                headers=callback.headers(),
+                allow_redirects=False,
             ) as response:
                 await response.read()
                 return response.status

@@ -12,10 +12,10 @@ E = TypeVar("E", bound=BaseModel)
 _BUCKETS = 1 << 20
 
 
-class Journal(Generic[E]):
-    """Keeps 8 bytes a line and 12 a key in memory, a tenth of what a dict of the keys would take.
+class IndexedFile(Generic[E]):
+    """The index takes 8 bytes for each line and 12 for each key. A dict would take ten times as much.
 
-    A line is handed to the system before `append` returns, so it outlives a killed process.
+    `append` gives each line to the operating system before it returns, so a killed process loses none.
     """
 
     def __init__(
@@ -28,7 +28,7 @@ class Journal(Generic[E]):
         self._path, self._model, self._keys, self._on_entry = path, model, keys, on_entry
         self._file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         self._offsets = array("Q", [0])
-        # A chained hash table in flat arrays. Slot 0 ends every chain.
+        # These arrays are a hash table with chaining. Slot 0 marks the end of a chain.
         self._heads = array("I", bytes(4 * _BUCKETS))
         self._hashes, self._lines, self._next = array("I", [0]), array("I", [0]), array("I", [0])
 
@@ -37,7 +37,8 @@ class Journal(Generic[E]):
             for line in lines:
                 if line.endswith(b"\n"):
                     self._index(self._model.model_validate_json(line), len(line))
-        os.ftruncate(self._file, self._offsets[-1])  # half a line was never told to anyone
+        # A half-written last line can be dropped, because no caller was answered before it was complete.
+        os.ftruncate(self._file, self._offsets[-1])
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -54,11 +55,11 @@ class Journal(Generic[E]):
         self._index(entry, len(line))
 
     def find(self, key: str) -> list[E]:
-        """The entries with this key, oldest first."""
+        """Returns the entries with this key, oldest first."""
         return [entry for line in self.candidates(key) if key in self._keys(entry := self[line])]
 
     def candidates(self, key: str) -> list[int]:
-        """The lines that may have this key, found without reading any."""
+        """Returns the lines that may have this key. It does not read the file."""
         wanted = hash(key) & 0xFFFFFFFF
         lines = set()
         slot = self._heads[wanted % _BUCKETS]

@@ -34,7 +34,8 @@ class Listener:
             return
         self._listening.close()
         self._listening = None
-        self._socket = _bind(self.port)  # bound and not listening: refused, and nobody else's to take
+        # A socket that is bound but not listening refuses connections, and keeps the port for us.
+        self._socket = _bind(self.port)
         for connection in server.connections:
             if connection.transport and connection.transport.get_extra_info("sockname")[1] == self.port:
                 connection.close()

@@ -1,4 +1,4 @@
-"""Increase's Real-Time Payments transfers: create, retrieve, list, and signed webhooks."""
+"""Simulates Increase's Real-Time Payments transfers: create, retrieve, list, and signed webhooks."""
 
 import bisect
 from collections.abc import Callable
@@ -10,14 +10,18 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationErro
 from pydantic_core import to_json
 from standardwebhooks.webhooks import Webhook
 
-from payonce.local.simulators import increase_wording as wording
-from payonce.local.simulators.behaviours import Plan
-from payonce.local.simulators.courier import Callback
-from payonce.local.simulators.engine import Engine, Reply, failure_code, json_reply, read_object
-from payonce.local.simulators.faults import Call
-from payonce.local.simulators.record import Operation, payment_id_in
-from payonce.local.simulators.settings import IncreaseAccount
+from payonce.increase.simulator import wording
+from payonce.increase.simulator.behaviours import OWN_BEHAVIOURS, TRANSFER, IncreaseSwitches
+from payonce.providers.interface import AnyConnector
+from payonce.runtime.settings import EnvironmentSettings, load
 from payonce.schemas.base import utc_now
+from payonce.simulation.behaviours import COMMON_BEHAVIOURS, Effects
+from payonce.simulation.callbacks import Callback
+from payonce.simulation.calls import Call, Reply, json_reply, payment_id_in, read_object
+from payonce.simulation.engine import Engine
+from payonce.simulation.history import Operation
+from payonce.simulation.interface import ProviderSimulator, Setup
+from payonce.simulation.planting import Planting
 
 PATH = "/real_time_payments_transfers"
 
@@ -53,7 +57,7 @@ class _NewTransfer(BaseModel):
         return self
 
 
-class _Listing(BaseModel):
+class _ListQuery(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     cursor: Annotated[int, Field(ge=0)] | None = None
@@ -67,7 +71,7 @@ class _Listing(BaseModel):
     before: AwareDatetime | None = Field(None, alias="created_at.before")
     on_or_before: AwareDatetime | None = Field(None, alias="created_at.on_or_before")
 
-    def admits(self, transfer: dict[str, Any]) -> bool:
+    def matches(self, transfer: dict[str, Any]) -> bool:
         return (
             self.account_id == wording.ACCOUNT_ID
             and self.external_account_id in (None, transfer["external_account_id"])
@@ -75,24 +79,64 @@ class _Listing(BaseModel):
         )
 
 
-class Increase:
-    def __init__(self, engine: Engine, account: IncreaseAccount, public_url: str | None) -> None:
-        self._engine, self._record, self._account = engine, engine.record, account
-        self._authorization = f"Bearer {account.api_key}"
-        self._webhook_url = public_url and public_url.rstrip("/") + "/callbacks/increase"
-        self._signer = Webhook(account.webhook_secret.encode())  # Increase does not base64-decode it
+class _WebhookSettings(EnvironmentSettings):
+    public_url: str | None = None  # without it, the simulator sends no webhooks
+
+
+class IncreaseSimulator(ProviderSimulator[IncreaseSwitches]):
+    rails = (TRANSFER,)
+    behaviours = COMMON_BEHAVIOURS + OWN_BEHAVIOURS
+    switches_class = IncreaseSwitches
+
+    def __init__(self, engine: Engine, connector: AnyConnector) -> None:
+        super().__init__(engine, connector)
+        settings, public_url = connector.settings, load(_WebhookSettings).public_url
+        self._authorization = f"Bearer {settings.required('api_key')}"
+        self._source_account = settings.required("source_account_number_id")
+        self._webhook_url = public_url and f"{public_url.rstrip('/')}/callbacks/{connector.callback_name}"
+        # Increase signs with the secret's own bytes. Given text, the library would decode it as base64.
+        secret = settings.webhook_secret
+        self._signer = Webhook(secret.get_secret_value().encode()) if secret else None
+        self._lines = self.history.first_lines[self.provider]
+
+    @classmethod
+    def connector_settings(cls, setup: Setup) -> dict[str, str]:
+        return {
+            "BASE_URL": setup.url,
+            "API_KEY": "sandbox_key_" + setup.derive("api key", 40),
+            "SOURCE_ACCOUNT_NUMBER_ID": "account_number_" + setup.derive("account number", 20),
+            "WEBHOOK_SECRET": "shared_" + setup.derive("webhook secret", 48),
+        }
+
+    @classmethod
+    def forcing_account(cls, number: int) -> str:
+        """It serves as an account number or as a saved payee's id."""
+        return f"99990000{number:02}"
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post(PATH, self._post), web.get(PATH, self._list), web.get(PATH + "/{id}", self._get)]
 
-    def settlement(self, operation: Operation) -> dict[str, Any]:
-        return {}
+    def plant(self, planting: Planting, original: Operation | None) -> Operation:
+        if original is None:
+            stranger = planting.stranger("payout", "USD", "5550001234")
+            request = {
+                "source_account_number_id": self._source_account,
+                "creditor_name": "A Stranger",
+                "unstructured_remittance_information": "Sent from the dashboard",
+            }
+            key = stranger.payment_id and f"payonce-{stranger.payment_id}"
+            original = stranger.model_copy(update={"key": key, "request": request})
+        # It is created now, whatever its `at` is, because the list of transfers must stay in time order.
+        return planting.change(original).model_copy(
+            update={"id": wording.new_transfer_id(), "created_at": utc_now()}
+        )
 
-    def false_reply(self, name: str, call: Call) -> Reply:
+    def error_reply(self, name: str, call: Call) -> Reply:
         return wording.error(500, "internal_server_error", "Something went wrong on our side.")
 
-    def callback(self, operation: Operation, plan: Plan) -> Callback | None:
-        if not self._webhook_url:
+    def callback(self, operation: Operation, effects: Effects) -> Callback | None:
+        signer = self._signer
+        if not (self._webhook_url and signer):
             return None
         event_id = "event_" + operation.id[-20:]
         body = to_json(
@@ -111,49 +155,51 @@ class Increase:
             return {
                 "webhook-id": event_id,
                 "webhook-timestamp": str(int(now.timestamp())),
-                "webhook-signature": self._signer.sign(event_id, now, body.decode()),
+                "webhook-signature": signer.sign(event_id, now, body.decode()),
             }
 
         return Callback(operation.payment_id, self._webhook_url, body, retries=7, headers=headers)
 
-    async def _answer(self, request: web.Request, call: Call, act: Callable[[Plan], Reply]) -> web.Response:
+    async def _answer(
+        self, request: web.Request, call: Call, act: Callable[[Effects], Reply]
+    ) -> web.Response:
         given = request.headers.get("Authorization")
         denial = (
             None
             if given == self._authorization
             else wording.bad_key("no_credential" if given else "no_header")
         )
-        return await self._engine.answer(
-            request, call, denial, lambda plan: wording.REFUSALS.get(plan.instead or "") or act(plan)
+        return await self.engine.answer(
+            request, call, denial, lambda effects: wording.REFUSALS.get(effects.instead or "") or act(effects)
         )
 
     async def _post(self, request: web.Request) -> web.Response:
         body = await read_object(request)
         key = request.headers.get("Idempotency-Key")
         account = str(body.get("external_account_id") or body.get("account_number")) if body else None
-        call = Call("submit", "transfer", payment_id_in(key), account)
-        return await self._answer(request, call, lambda plan: self._create(body, key, call, plan))
+        call = self.call("submit", TRANSFER, payment_id_in(key), account)
+        return await self._answer(request, call, lambda effects: self._create(body, key, call, effects))
 
-    def _create(self, body: dict[str, Any] | None, key: str | None, call: Call, plan: Plan) -> Reply:
+    def _create(self, body: dict[str, Any] | None, key: str | None, call: Call, effects: Effects) -> Reply:
         if body is None:
             return wording.error(400, "malformed_request_error", "The body is not a JSON object.")
         if key is not None and not (0 < len(key) <= 200 and key.isascii()):
             return wording.invalid(("Idempotency-Key", "Use 1 to 200 characters."))
-        if earlier := self._record.latest(key, "transfer"):
+        if earlier := self.find(key, "payout"):
             return self._replay(earlier, body)
         try:
             wanted = _NewTransfer.model_validate(body)
         except ValidationError as error:
-            return wording.unacceptable(error)
-        if wanted.source_account_number_id != self._account.source_account_number_id:
+            return wording.validation_error(error)
+        if wanted.source_account_number_id != self._source_account:
             return wording.invalid(("source_account_number_id", "No such Account Number."))
-        hold = "pending_approval" if wanted.require_approval else plan.hold
-        code = failure_code(plan.code, "transfer")
-        later = hold or plan.settle_after is not None or plan.callback_early
+        hold = "pending_approval" if wanted.require_approval else effects.hold
+        code = effects.code
+        later = hold or effects.settle_after is not None or effects.callback_early
         now = utc_now()
         transfer = Operation(
             id=wording.new_transfer_id(),
-            provider="increase",
+            provider=self.provider,
             kind="payout",
             state="pending" if later else "failed" if code else "paid",
             amount_minor=wanted.amount,
@@ -167,69 +213,74 @@ class Increase:
             hold=hold,
             request=body,
         )
-        reply = json_reply(200, wording.present(transfer))
+        reply = json_reply(200, wording.transfer_object(transfer))
         if later:
-            return self._engine.take_on(transfer, plan, reply)
-        self._record.operations.append(transfer)
+            reply.wait_for = self.engine.accept(transfer, effects)
+        else:
+            self.history.operations.append(transfer)
         return reply
 
     def _replay(self, earlier: Operation, body: dict[str, Any]) -> Reply:
         if earlier.request != body:
             title = "The idempotency key was used with other arguments."
             return wording.error(409, "idempotency_key_already_used_error", title, resource_id=earlier.id)
-        if self._engine.switches.replay_shows_first_status:
-            earlier = self._record.operations.find(earlier.id)[0]
-        return json_reply(200, wording.present(earlier), {"Idempotent-Replayed": "true"})
+        if self.switches.replay_shows_first_status:
+            earlier = self.history.operations.find(earlier.id)[0]
+        return json_reply(200, wording.transfer_object(earlier), {"Idempotent-Replayed": "true"})
 
     async def _get(self, request: web.Request) -> web.Response:
         id = request.match_info["id"]
 
-        def act(plan: Plan) -> Reply:
-            transfer = self._record.latest(id, "transfer")
-            if transfer is None or transfer.id != id or plan.instead == "query_not_found":
+        def act(effects: Effects) -> Reply:
+            transfer = self.find(id, "payout")
+            if transfer is None or transfer.id != id or effects.instead == "query_not_found":
                 return wording.NOT_FOUND
-            return json_reply(200, wording.as_asked(transfer, plan))
+            return json_reply(200, wording.query_answer(transfer, effects))
 
-        known = self._record.latest(id, "transfer")
-        call = Call(
-            "query", "transfer", known.payment_id if known else None, known.account if known else None
+        known = self.find(id, "payout")
+        call = self.call(
+            "query", TRANSFER, known.payment_id if known else None, known.account if known else None
         )
         return await self._answer(request, call, act)
 
     async def _list(self, request: web.Request) -> web.Response:
         key = request.query.get("idempotency_key")
-        known = self._record.latest(key, "transfer")
-        call = Call("query", "transfer", payment_id_in(key), known.account if known else None)
-        return await self._answer(request, call, lambda plan: self._page(dict(request.query), plan))
+        known = self.find(key, "payout")
+        call = self.call("query", TRANSFER, payment_id_in(key), known.account if known else None)
+        return await self._answer(request, call, lambda effects: self._page(dict(request.query), effects))
 
-    def _page(self, query: dict[str, str], plan: Plan) -> Reply:
+    def _page(self, query: dict[str, str], effects: Effects) -> Reply:
         try:
-            listing = _Listing.model_validate(query)
+            listing = _ListQuery.model_validate(query)
         except ValidationError as error:
-            return wording.unacceptable(error)
+            return wording.validation_error(error)
         if listing.idempotency_key is not None:
-            found = self._record.latest(listing.idempotency_key, "transfer")
-            shown = [wording.as_asked(found, plan)] if found and plan.instead != "query_not_found" else []
-            return json_reply(200, {"data": list(filter(listing.admits, shown)), "next_cursor": None})
+            found = self.find(listing.idempotency_key, "payout")
+            shown = (
+                [wording.query_answer(found, effects)]
+                if found and effects.instead != "query_not_found"
+                else []
+            )
+            return json_reply(200, {"data": list(filter(listing.matches, shown)), "next_cursor": None})
         first, end = self._span(listing)
         page: list[dict[str, Any]] = []
         while end > first and len(page) < listing.limit:  # newest first
             end -= 1
-            transfer = self._record.operations[self._record.transfer_lines[end]]
+            transfer = self.history.operations[self._lines[end]]
             if transfer.state == "pending":
-                transfer = self._record.latest(transfer.id, "transfer") or transfer
-            if listing.admits(presented := wording.present(transfer)):
-                page.append(presented)
+                transfer = self.find(transfer.id, "payout") or transfer
+            if listing.matches(shown_transfer := wording.transfer_object(transfer)):
+                page.append(shown_transfer)
         return json_reply(200, {"data": page, "next_cursor": str(end) if end > first else None})
 
-    def _span(self, listing: _Listing) -> tuple[int, int]:
-        """The positions of the transfers that the cursor and the times leave."""
-        lines = self._record.transfer_lines
+    def _span(self, listing: _ListQuery) -> tuple[int, int]:
+        """Returns the range of positions in the list that the cursor and the time filters allow."""
+        lines = self._lines
 
         def position(search: Callable[..., int], time: datetime | None, otherwise: int) -> int:
             if time is None:
                 return otherwise
-            return search(lines, time, key=lambda line: self._record.operations[line].created_at)
+            return search(lines, time, key=lambda line: self.history.operations[line].created_at)
 
         first = max(
             position(bisect.bisect_right, listing.after, 0),

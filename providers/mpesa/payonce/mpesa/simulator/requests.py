@@ -1,12 +1,12 @@
-"""What Daraja demands of each request. A check returns the name that its error gives, or None."""
+"""The rules that Daraja applies to each request."""
 
 import base64
 import re
 from datetime import datetime
 from typing import Any
 
-from payonce.local.simulators.daraja_wording import NAIROBI
-from payonce.local.simulators.settings import DarajaApp
+from payonce.mpesa.simulator.app import DarajaApp
+from payonce.mpesa.simulator.wording import NAIROBI
 from payonce.schemas.base import utc_now
 
 Body = dict[str, Any]
@@ -50,12 +50,13 @@ REVERSAL = _QUEUED | {
 
 
 def text(body: Body, field: str) -> str:
-    """Daraja takes numbers and strings alike."""
+    """Returns a field as text, because Daraja accepts a number wherever it accepts a string."""
     value = body.get(field)
     return str(value) if type(value) in (str, int, float) else ""
 
 
-def field_at_fault(body: Body, rules: dict[str, str]) -> str | None:
+def invalid_field(body: Body, rules: dict[str, str]) -> str | None:
+    """Returns the name that Daraja's error gives to the first invalid field."""
     for field, pattern in rules.items():
         if not re.fullmatch(pattern, text(body, field)):
             return "Remarks" if field in ("AccountReference", "TransactionDesc") else field
@@ -81,7 +82,7 @@ def has_password(body: Body, app: DarajaApp) -> bool:
 
 
 def push_setup_failure(body: Body, app: DarajaApp) -> str | None:
-    """A Paybill addressed as a Till, or the reverse, is accepted and fails later."""
+    """Daraja accepts a push that treats a Paybill as a Till, or the reverse. It fails with this code."""
     wanted = "CustomerBuyGoodsOnline" if app.till_number else "CustomerPayBillOnline"
     if text(body, "TransactionType") != wanted:
         return "2029" if app.till_number else "2028"
@@ -89,6 +90,6 @@ def push_setup_failure(body: Body, app: DarajaApp) -> str | None:
 
 
 def initiator_failure(body: Body, field: str, app: DarajaApp) -> str | None:
-    """A wrong initiator is acknowledged like any other, and refused in the result."""
+    """Daraja acknowledges a request with a wrong initiator. It refuses it later, with this result code."""
     given = text(body, field), text(body, "SecurityCredential")
     return None if given == (app.initiator_name, app.security_credential) else "2001"

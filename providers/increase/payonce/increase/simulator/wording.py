@@ -1,4 +1,4 @@
-"""What Increase says: its transfer object and its errors."""
+"""Increase's replies: its transfer object and its errors."""
 
 import random
 import zlib
@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from payonce.local.simulators.behaviours import Plan
-from payonce.local.simulators.engine import Reply, json_reply
-from payonce.local.simulators.record import Operation
+from payonce.simulation.behaviours import Effects
+from payonce.simulation.calls import Reply, json_reply
+from payonce.simulation.history import Operation
 
 ACCOUNT_ID = "account_simulated0000000001"
 _PAYEES_BANK = "101050001"
@@ -18,14 +18,14 @@ def error(status: int, type: str, title: str, detail: str | None = None, **extra
     return json_reply(status, {"type": type, "status": status, "title": title, "detail": detail, **extra})
 
 
-def invalid(*faults: tuple[str, str]) -> Reply:
-    errors = [{"field": field, "message": message} for field, message in faults]
-    detail = "; ".join(f"{field}: {message}".removeprefix(": ") for field, message in faults)
+def invalid(*problems: tuple[str, str]) -> Reply:
+    errors = [{"field": field, "message": message} for field, message in problems]
+    detail = "; ".join(f"{field}: {message}".removeprefix(": ") for field, message in problems)
     return error(400, "invalid_parameters_error", "The parameters are invalid.", detail, errors=errors)
 
 
-def unacceptable(refusal: ValidationError) -> Reply:
-    return invalid(*((".".join(map(str, fault["loc"])), fault["msg"]) for fault in refusal.errors()))
+def validation_error(failure: ValidationError) -> Reply:
+    return invalid(*((".".join(map(str, problem["loc"])), problem["msg"]) for problem in failure.errors()))
 
 
 def bad_key(reason: str) -> Reply:
@@ -55,15 +55,16 @@ def new_transfer_id() -> str:
     return f"real_time_payments_transfer_{random.getrandbits(80):020x}"
 
 
-def present(transfer: Operation) -> dict[str, Any]:
+def transfer_object(transfer: Operation) -> dict[str, Any]:
     given = transfer.request or {}
     paid, failed = transfer.state == "paid", transfer.state == "failed"
     suffix = transfer.id[-20:]
+    pending_status = "submitted" if transfer.hold in (None, "pending") else transfer.hold
     saved = given.get("external_account_id")
     return {
         "id": transfer.id,
         "type": "real_time_payments_transfer",
-        "status": "complete" if paid else "rejected" if failed else transfer.hold or "submitted",
+        "status": "complete" if paid else "rejected" if failed else pending_status,
         "created_at": transfer.created_at,
         "account_id": ACCOUNT_ID,
         "source_account_number_id": given["source_account_number_id"],
@@ -96,6 +97,6 @@ def present(transfer: Operation) -> dict[str, Any]:
     }
 
 
-def as_asked(transfer: Operation, plan: Plan) -> dict[str, Any]:
-    lying = plan.instead == "query_processing"
-    return present(transfer.model_copy(update={"state": "pending"}) if lying else transfer)
+def query_answer(transfer: Operation, effects: Effects) -> dict[str, Any]:
+    says_pending = effects.instead == "query_processing"
+    return transfer_object(transfer.model_copy(update={"state": "pending"}) if says_pending else transfer)

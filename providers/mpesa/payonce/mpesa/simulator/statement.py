@@ -1,17 +1,21 @@
 """The M-Pesa movements as the organisation portal exports them, newest first."""
 
+import csv
+import io
+import itertools
 import random
 import string
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from payonce.local.simulators.daraja_wording import BUSINESS, NAIROBI
-from payonce.local.simulators.record import Operation
-from payonce.local.simulators.settings import DarajaApp
+from payonce.mpesa.simulator.app import DarajaApp
+from payonce.mpesa.simulator.wording import BUSINESS, NAIROBI
+from payonce.simulation.history import Operation
+from payonce.simulation.interface import StatementRequest
 
-Layout = Literal["classic", "newer"]
+LAYOUTS = dict.fromkeys(("classic", "newer"), "text/csv; charset=utf-8")
 
 _FLOAT_MINOR = 1_000_000_000_00
 
@@ -83,7 +87,9 @@ def _account(app: DarajaApp) -> str:
 
 
 def _lines(movements: Iterable[Operation], app: DarajaApp, start: datetime, end: datetime) -> Iterator[_Line]:
-    receipt = "S" + "".join(random.Random(end.timestamp()).choices(string.ascii_uppercase, k=9))
+    receipt = "S" + "".join(
+        random.Random(f"{app.shortcode} {end.timestamp()}").choices(string.ascii_uppercase, k=9)
+    )
     sweep = f"{_account(app)} to Organization Settlement Account"
     for change in (5_000_00, -5_000_00):
         yield _Line(receipt, end, end, sweep, change, sweep, f"{app.shortcode} - {BUSINESS}")
@@ -100,14 +106,27 @@ def _time(time: datetime, separator: str = "-") -> str:
     return f"{time.astimezone(NAIROBI):%d{separator}%m{separator}%Y %H:%M:%S}"
 
 
-def statement_rows(
+def write_statement(request: StatementRequest, app: DarajaApp) -> Iterator[bytes]:
+    start = request.start or _midnight(min((each.at for each in request.newest_first()), default=request.end))
+    rows = _rows(request.newest_first, request.layout, app, start, request.end)
+    while chunk := list(itertools.islice(rows, 500)):
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n" if request.layout == "classic" else "\r\n").writerows(chunk)
+        yield text.getvalue().encode()
+
+
+def _midnight(time: datetime) -> datetime:
+    return time.astimezone(NAIROBI).replace(hour=0, minute=0, second=0, microsecond=0)
+
+
+def _rows(
     newest_first: Callable[[], Iterable[Operation]],
-    layout: Layout,
+    layout: str,
     app: DarajaApp,
     start: datetime,
     end: datetime,
 ) -> Iterator[list[str]]:
-    """Goes over the movements more than once rather than hold them, since the totals come first."""
+    """The totals come before the lines. To save memory, this reads the movements several times."""
     earlier = (movement for movement in newest_first() if movement.at < start)
     opening = _FLOAT_MINOR + sum(
         line.change_minor for movement in earlier for line in _lines_of(movement, app)

@@ -1,4 +1,4 @@
-"""What Daraja says, in all its spellings. Each payment gets one spelling, chosen by its id."""
+"""Daraja's replies and callbacks. Where Daraja has several spellings, the payment's id chooses one."""
 
 import random
 import re
@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from payonce.local.simulators.engine import Reply, json_reply
-from payonce.local.simulators.record import Operation
+from payonce.simulation.calls import Reply, json_reply
+from payonce.simulation.history import Operation
 
 NAIROBI = timezone(timedelta(hours=3))
 BUSINESS = "SIMULATED TRADERS"
@@ -38,7 +38,7 @@ _DESCRIPTIONS = {
 }
 
 
-def digits(time: datetime) -> str:
+def timestamp(time: datetime) -> str:
     return f"{time.astimezone(NAIROBI):%Y%m%d%H%M%S}"
 
 
@@ -48,15 +48,20 @@ def new_request_id() -> str:
 
 
 def new_conversation_id(now: datetime) -> str:
-    return f"AG_{digits(now)[:8]}_{random.getrandbits(80):020x}"
+    return f"AG_{timestamp(now)[:8]}_{random.getrandbits(80):020x}"
 
 
 def new_checkout_id(now: datetime, phone: str) -> str:
     return f"ws_CO_{now.astimezone(NAIROBI):%d%m%Y%H%M%S}{random.randrange(10**6):06}{phone[-9:]}"
 
 
-def new_receipt(now: datetime) -> str:
-    return _receipt_day(now) + "".join(random.choices(string.ascii_uppercase + string.digits, k=7))
+def new_receipt(now: datetime, *, first_app: bool) -> str:
+    """The fourth character is a letter for the first app and a digit for any other app.
+
+    Each app's simulator knows only its own receipts. This keeps the first app's apart from the others'.
+    """
+    mark = random.choice(string.ascii_uppercase if first_app else string.digits)
+    return _receipt_day(now) + mark + "".join(random.choices(string.ascii_uppercase + string.digits, k=6))
 
 
 def _receipt_day(time: datetime) -> str:
@@ -73,7 +78,7 @@ def invalid(field: str) -> Reply:
 
 
 def push_error(message: str) -> Reply:
-    """One code stands for refusals, for bad credentials and for payments in progress."""
+    """Daraja uses this one code for refusals, for bad credentials and for payments in progress."""
     return error(500, "500.001.1001", message)
 
 
@@ -104,11 +109,11 @@ GATEWAY_REFUSALS = {
 
 
 def encode(body: object) -> bytes:
-    """Floats get Daraja's two decimals, which no JSON writer produces."""
+    """Daraja writes 450.00 where a JSON library writes 450.0, so this adds the second decimal."""
     return re.sub(rb'("Value":\d+\.\d)(?=[,}])', rb"\g<1>0", to_json(body))
 
 
-def _outcome(code: str) -> dict[str, Any]:
+def _result_fields(code: str) -> dict[str, Any]:
     description = _DESCRIPTIONS.get(code, "The transaction failed.")
     return {"ResultCode": int(code) if code.isdecimal() else code, "ResultDesc": description}
 
@@ -119,9 +124,9 @@ def _pairs(label: str, values: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _shillings(operation: Operation, dice: random.Random) -> float:
+def _shillings(operation: Operation, chance: random.Random) -> float:
     whole = operation.amount_minor // 100
-    return dice.choice((whole, float(whole)))
+    return chance.choice((whole, float(whole)))
 
 
 def push_accepted(push: Operation) -> Reply:
@@ -147,21 +152,21 @@ def push_answer(push: Operation, code: str) -> Reply:
             "ResponseDescription": f"The service request has been accepted {successfully}",
             "MerchantRequestID": push.key,
             "CheckoutRequestID": push.id,
-            **_outcome(code),
-            "ResultCode": code,  # text here, a number in the callback
+            **_result_fields(code),
+            "ResultCode": code,  # it is text here, but a number in the callback
         },
     )
 
 
 def push_callback(push: Operation) -> dict[str, Any]:
-    body = {"MerchantRequestID": push.key, "CheckoutRequestID": push.id, **_outcome(push.code or "0")}
+    body = {"MerchantRequestID": push.key, "CheckoutRequestID": push.id, **_result_fields(push.code or "0")}
     if push.state == "paid":
-        dice = random.Random(push.id)
-        items: dict[str, Any] = {"Amount": _shillings(push, dice), "MpesaReceiptNumber": push.receipt}
-        items |= dice.choice(({}, {"Balance": None}))
-        items["TransactionDate"] = int(digits(push.at))
+        chance = random.Random(push.id)
+        items: dict[str, Any] = {"Amount": _shillings(push, chance), "MpesaReceiptNumber": push.receipt}
+        items |= chance.choice(({}, {"Balance": None}))
+        items["TransactionDate"] = int(timestamp(push.at))
         masked = f"{push.account[:6]}***{push.account[-3:]}"
-        items |= dice.choice(({"PhoneNumber": int(push.account)}, {"PhoneNumber": masked}, {}))
+        items |= chance.choice(({"PhoneNumber": int(push.account)}, {"PhoneNumber": masked}, {}))
         body["CallbackMetadata"] = {"Item": _pairs("Name", items)}
     return {"Body": {"stkCallback": body}}
 
@@ -188,20 +193,20 @@ def result(
     parameters: dict[str, Any] | None = None,
     reference: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    dice = random.Random(conversation_id)
+    chance = random.Random(conversation_id)
     body = {
         "ResultType": 0,
-        **_outcome(code),
+        **_result_fields(code),
         "OriginatorConversationID": originator_id,
         "ConversationID": conversation_id,
-        "TransactionID": receipt or _receipt_day(at) + "0000000",  # a failure has one too
+        "TransactionID": receipt or _receipt_day(at) + "0000000",  # even a failure has one
     }
     if parameters:
         pairs = _pairs("Key", parameters)
-        dice.shuffle(pairs)
+        chance.shuffle(pairs)
         body["ResultParameters"] = {"ResultParameter": pairs}
     items = _pairs("Key", reference or {"QueueTimeoutURL": "https://internal.example/submit"})
-    body["ReferenceData"] = {"ReferenceItem": dice.choice((items, items[0]))}
+    body["ReferenceData"] = {"ReferenceItem": chance.choice((items, items[0]))}
     return {"Result": body}
 
 
@@ -226,7 +231,7 @@ def queued_result(operation: Operation, shortcode: str) -> dict[str, Any]:
             "OriginalTransactionID": operation.reference,
             "Amount": amount,
             "Charge": 0.0,
-            "TransCompletedTime": int(digits(operation.at)),
+            "TransCompletedTime": int(timestamp(operation.at)),
             "DebitAccountBalance": "Utility Account|KES|48800000.00|48800000.00|0.00|0.00",
             "CreditPartyPublicName": customer,
             "DebitPartyPublicName": f"{shortcode} - {BUSINESS}",
@@ -246,8 +251,8 @@ def status_parameters(operation: Operation, shortcode: str) -> dict[str, Any]:
             operation.state
         ],
         "Amount": _shillings(operation, random.Random(operation.id)),
-        "InitiatedTime": int(digits(operation.created_at)),
-        "FinalisedTime": None if operation.state == "pending" else int(digits(operation.at)),
+        "InitiatedTime": int(timestamp(operation.created_at)),
+        "FinalisedTime": None if operation.state == "pending" else int(timestamp(operation.at)),
         "DebitPartyName": payer,
         "CreditPartyName": payee,
         "DebitAccountType": "Utility Account",

@@ -1,0 +1,1 @@
+"""What all providers' simulators share. docs/simulators.md explains how to write one."""
