@@ -1,8 +1,8 @@
-"""How fast `payonce reconcile` replays, and in how much memory. `python -m bench.stored` runs it.
+"""Measures the speed and the memory of `payonce reconcile`. `python -m bench.stored` runs it.
 
-The rate is payments over the command's whole time, start-up included,
-and memory is its resident set, sampled 50 times a second. No provider's record is compared: Increase's
-comes at the pace of its rate limit.
+The rate is the number of payments divided by the command's whole time, including its start.
+The memory is its resident set, sampled 50 times a second. No provider's list is compared, because that
+would only measure the provider's rate limit.
 """
 
 import json

@@ -16,7 +16,8 @@ import pytest
 from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Simulator
-from payonce.reconciliation import Applying, listing, read_statement, reconcile
+from payonce.providers.registry import all_connectors
+from payonce.reconciliation import Applying, provider_lists, read_statements, reconcile
 from payonce.runtime.database import to_json
 from payonce.schemas.base import utc_now
 from tests.support.adapters import requested
@@ -31,7 +32,7 @@ def stack(open_stack):
     # With one operator enough, to show that reconciliation's own proposals still wait for one.
     environment = {"PAYONCE_REQUIRE_SECOND_OPERATOR": "false"}
     with open_stack(
-        processes=["ingest", "processor", "recovery", "ledger"], environment=environment
+        processes=["ingest", "processor", "recovery", "ledger", "console"], environment=environment
     ) as stack:
         yield stack
         assert not stack.crashes
@@ -58,8 +59,10 @@ def superuser(stack, stores):
 
 
 def run(stack, *statements, **options):
-    files = [read_statement(content, "statement.csv") for content in statements]
     with applied(stack.environment):
+        files = [
+            one for file in statements for one in read_statements(file, "statement.csv", all_connectors())
+        ]
         return asyncio.run(reconcile(stack.settings, statements=files, **options))
 
 
@@ -234,7 +237,7 @@ def test_what_the_providers_did_differently_is_found(stack, merchant, simulator,
     written = csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text("utf-8-sig")))
     assert {row["reference"]: row["amount"] for row in written}[walk_in["receipt"]] == "88.00"
     gauge = f"payonce_reconciliation_differences {report['differenceCount']}.0"
-    eventually(lambda: gauge in httpx.get(f"{stack.recovery_url}/metrics", trust_env=False).text)
+    eventually(lambda: gauge in httpx.get(f"{stack.console_url}/metrics", trust_env=False).text)
 
 
 def test_applying_a_statement_acts_once(stack, merchant, simulator, tmp_path):
@@ -405,7 +408,7 @@ def test_a_tills_line_is_proposed_for_the_only_collection_that_it_fits(
 def test_a_range_lists_the_transfer_of_an_older_payment_that_we_take_for_unpaid(
     stack, merchant, simulator, monkeypatch
 ):
-    monkeypatch.setattr(listing, "CLOCK_SKEW", timedelta(0))
+    monkeypatch.setattr(provider_lists, "CLOCK_SKEW", timedelta(0))
     simulator.fault("stay_pending", payment_id=(payment := payout())["paymentId"])
     for fault in ("callback_missing", "query_processing"):
         simulator.fault(fault, payment_id=payment["paymentId"])

@@ -7,10 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from payonce.providers.statements import Charge, Line, MaskedAccount, OtherRow, Statement
+from payonce.reconciliation import matching
 from payonce.reconciliation.fees import fees_of
-from payonce.reconciliation.matching import By, Candidate, lacking, match, misdated, resembles
-from payonce.reconciliation.row_kinds import RowKind
-from payonce.reconciliation.statement import Charge, Line, OtherRow, Statement
+from payonce.reconciliation.matching import (
+    Candidate,
+    MatchedBy,
+    find_absent_payments,
+    find_misdated_line,
+    resembles,
+)
 from payonce.schemas.ids import derive_id, short_code
 
 NOON = datetime(2026, 4, 3, 12, tzinfo=UTC)
@@ -18,55 +24,96 @@ HOUR = timedelta(hours=1)
 
 
 def payment(number=1, **changes):
-    terms = (derive_id(number), "demo", "main", "payout", 500_00, "254700000123")
-    usual = Candidate(*terms, 5, "escalated", None, False, False, NOON, NOON)
+    terms = (derive_id(number), "ours", "scope", "demo", "main", "payout", 500_00, "254700000123")
+    usual = Candidate(*terms, 5, "escalated", None, False, False, NOON, NOON, HOUR)
     return replace(usual, **changes)
 
 
 def line(receipt="R1", **changes):
-    return replace(Line(receipt, NOON, False, 500_00, "", ("70", "123")), **changes)
+    return replace(Line(receipt, NOON, False, 500_00, "", MaskedAccount("25470", "123")), **changes)
+
+
+def match(lines, payments):
+    return matching.match(lines, payments, ["ours"])
 
 
 CODE = short_code(derive_id(1))
+THEIRS = {"connector": "theirs", "receipt": "R1", "proven": True}
 
 
 @pytest.mark.parametrize(
     ("lines", "payments", "expected"),
     [
-        ([line(amount_minor=1)], [payment(receipt="R1")], [By.RECEIPT]),
-        ([line(phone=None)], [payment(receipt="R1", proven=True)], [By.RECEIPT]),
-        ([line(phone=None)], [payment(receipt="R1")], [By.DECISION]),
-        ([line(at=NOON + 2 * HOUR)], [payment(receipt="R1")], [By.DECISION]),
-        ([line()], [payment(), payment(2, receipt="R1", first_sent_at=NOON + HOUR)], [By.LIKENESS]),
-        ([line(phone=("71", "123"))], [payment(receipt="R1")], [By.NOTHING]),
+        ([line(amount_minor=1)], [payment(receipt="R1")], [MatchedBy.RECEIPT]),
+        ([line(counterparty=None)], [payment(receipt="R1", proven=True)], [MatchedBy.RECEIPT]),
+        ([line(counterparty=None)], [payment(receipt="R1")], [MatchedBy.DECISION]),
+        ([line(at=NOON + 2 * HOUR)], [payment(receipt="R1")], [MatchedBy.DECISION]),
+        ([line()], [payment(), payment(2, receipt="R1", first_sent_at=NOON + HOUR)], [MatchedBy.LIKENESS]),
+        ([line(counterparty=MaskedAccount("25471", "123"))], [payment(receipt="R1")], [MatchedBy.NOTHING]),
         (
             [line(paid_in=True, reference=CODE)],
             [payment(kind="collection"), payment(2, kind="collection", receipt="R1")],
-            [By.REFERENCE],
+            [MatchedBy.REFERENCE],
         ),
-        ([line(paid_in=True, reference=CODE)], [payment(kind="collection")], [By.REFERENCE]),
-        ([line(paid_in=True, reference=CODE)], [payment()], [By.NOTHING]),
+        ([line(paid_in=True, reference=CODE)], [payment(kind="collection")], [MatchedBy.REFERENCE]),
+        ([line(paid_in=True, reference=CODE)], [payment()], [MatchedBy.NOTHING]),
         # A Till's lines have no reference.
-        ([line(paid_in=True)], [payment(kind="collection")], [By.LIKENESS]),
-        ([line(paid_in=True)], [payment(kind="collection"), payment(2)], [By.LIKENESS]),
-        ([line(paid_in=True)], [payment(kind="collection"), payment(2, kind="collection")], [By.RIVALRY]),
-        ([line(paid_in=True), line("R2", paid_in=True)], [payment(kind="collection")], [By.RIVALRY] * 2),
-        ([line(paid_in=True)], [payment(kind="collection", receipt="R2", proven=True)], [By.REPEAT]),
-        ([line(paid_in=True, phone=("71", "123"))], [payment(kind="collection")], [By.NOTHING]),
-        ([line(paid_in=True, reference="BYHAND")], [payment(kind="collection")], [By.NOTHING]),
-        ([line(paid_in=True)], [payment()], [By.NOTHING]),
-        ([line()], [payment(kind="collection")], [By.NOTHING]),
-        ([line()], [payment()], [By.LIKENESS]),
-        ([line()], [payment(), payment(2, receipt="R2")], [By.LIKENESS]),
-        ([line()], [payment(), payment(2)], [By.RIVALRY]),
-        ([line(), line("R2")], [payment()], [By.RIVALRY, By.RIVALRY]),
-        ([line(), line("R2")], [payment(receipt="R1")], [By.RECEIPT, By.REPEAT]),
-        ([line(amount_minor=501_00)], [payment()], [By.NOTHING]),
-        ([line(phone=("71", "123"))], [payment()], [By.NOTHING]),
-        ([line(phone=None)], [payment()], [By.NOTHING]),
-        ([line(at=NOON - HOUR)], [payment()], [By.NOTHING]),
-        ([line(at=NOON + 2 * HOUR)], [payment()], [By.NOTHING]),
-        ([line()], [payment(first_sent_at=None, last_sent_at=None)], [By.NOTHING]),
+        ([line(paid_in=True)], [payment(kind="collection")], [MatchedBy.LIKENESS]),
+        ([line(paid_in=True)], [payment(kind="collection"), payment(2)], [MatchedBy.LIKENESS]),
+        (
+            [line(paid_in=True)],
+            [payment(kind="collection"), payment(2, kind="collection")],
+            [MatchedBy.AMBIGUOUS],
+        ),
+        (
+            [line(paid_in=True), line("R2", paid_in=True)],
+            [payment(kind="collection")],
+            [MatchedBy.AMBIGUOUS] * 2,
+        ),
+        ([line(paid_in=True)], [payment(kind="collection", receipt="R2", proven=True)], [MatchedBy.REPEAT]),
+        (
+            [line(paid_in=True, counterparty=MaskedAccount("25471", "123"))],
+            [payment(kind="collection")],
+            [MatchedBy.NOTHING],
+        ),
+        ([line(paid_in=True, reference="BYHAND")], [payment(kind="collection")], [MatchedBy.NOTHING]),
+        ([line(paid_in=True)], [payment()], [MatchedBy.NOTHING]),
+        ([line()], [payment(kind="collection")], [MatchedBy.NOTHING]),
+        ([line()], [payment()], [MatchedBy.LIKENESS]),
+        ([line()], [payment(), payment(2, receipt="R2")], [MatchedBy.LIKENESS]),
+        ([line()], [payment(), payment(2)], [MatchedBy.AMBIGUOUS]),
+        ([line(), line("R2")], [payment()], [MatchedBy.AMBIGUOUS, MatchedBy.AMBIGUOUS]),
+        ([line(), line("R2")], [payment(receipt="R1")], [MatchedBy.RECEIPT, MatchedBy.REPEAT]),
+        ([line(amount_minor=501_00)], [payment()], [MatchedBy.NOTHING]),
+        ([line(counterparty=MaskedAccount("25471", "123"))], [payment()], [MatchedBy.NOTHING]),
+        ([line(counterparty=None)], [payment()], [MatchedBy.NOTHING]),
+        ([line(at=NOON - HOUR)], [payment()], [MatchedBy.NOTHING]),
+        ([line(at=NOON + 2 * HOUR)], [payment()], [MatchedBy.NOTHING]),
+        ([line()], [payment(first_sent_at=None, last_sent_at=None)], [MatchedBy.NOTHING]),
+        ([line(at=NOON + 48 * HOUR)], [payment(longest_delay=72 * HOUR)], [MatchedBy.LIKENESS]),
+        # A bank's line carries our own id. A later credit with that id is a return, and no proof.
+        ([line(payment_id=derive_id(1), counterparty=None)], [payment()], [MatchedBy.REFERENCE]),
+        ([line(payment_id=derive_id(1), paid_in=True)], [payment()], [MatchedBy.NOTHING]),
+        ([line(payment_id=derive_id(2))], [payment()], [MatchedBy.NOTHING]),
+        # Another connector's payment is never settled, and keeps its receipt.
+        ([line()], [payment(connector="theirs")], [MatchedBy.NOTHING]),
+        ([line(payment_id=derive_id(1))], [payment(connector="theirs")], [MatchedBy.NOTHING]),
+        (
+            [line(paid_in=True, reference=CODE), line("R2")],
+            [payment(kind="collection"), payment(2, kind="collection", **THEIRS), payment(3)],
+            [MatchedBy.OTHER_CONNECTOR, MatchedBy.LIKENESS],
+        ),
+        # A debit never suppresses a credit with the same receipt.
+        (
+            [line(paid_in=True, reference=CODE)],
+            [payment(kind="collection"), payment(2, **THEIRS)],
+            [MatchedBy.REFERENCE],
+        ),
+        (
+            [line(), line(paid_in=True)],
+            [payment(receipt="R1", proven=True), payment(2, kind="collection", receipt="R1", proven=True)],
+            [MatchedBy.RECEIPT] * 2,
+        ),
     ],
 )
 def test_how_a_line_is_matched(lines, payments, expected):
@@ -79,27 +126,28 @@ def test_how_a_line_is_matched(lines, payments, expected):
         (NOON + 48 * HOUR, {"receipt": "R1", "proven": True}, False),
         (NOON.replace(month=3, day=4), {"receipt": "R1", "proven": True}, True),
         (NOON.replace(month=3, day=4), {"receipt": "R1"}, False),  # the operator may be the one who is wrong
-        (NOON.replace(month=3, day=4), {"receipt": "R1", "proven": True, "heard": ["statement/R1"]}, False),
+        (
+            NOON.replace(month=3, day=4),
+            {"receipt": "R1", "proven": True, "statement_evidence_ids": ["statement/R1"]},
+            False,
+        ),
         (NOON.replace(month=12), {}, True),
     ],
 )
 def test_a_line_whose_day_and_month_were_swapped_gives_itself_away(at, of_payment, wrong):
-    assert bool(misdated(match([line(at=at)], [payment(**of_payment)]), NOON + 72 * HOUR)) is wrong
+    assert bool(find_misdated_line(match([line(at=at)], [payment(**of_payment)]), NOON + 72 * HOUR)) is wrong
 
 
 @pytest.mark.parametrize(
     ("charges", "fee"),
     [
-        ([[("R1", "R1", "charge", 6)], [("R1", "", "pay bill charge", 6)]], ("R1", 6)),
-        (
-            [[("R1", "", "charge", 6), ("R1", "", "withdrawal charge", 6)], [("R1", "", "charge", 6)]],
-            ("R1", 12),
-        ),
-        ([[("C1", "", "charge", 6)], [("C1", "R1", "charge", 6)]], ("C1", 6)),
+        ([[("R1", 6, "R1")], [("R1", 6)]], ("R1", 6)),
+        ([[("R1", 6), ("R1", 6)], [("R1", 6)]], ("R1", 12)),
+        ([[("C1", 6)], [("C1", 6, "R1")]], ("C1", 6)),
     ],
 )
 def test_a_charge_on_two_statements_is_one_fee(charges, fee):
-    statements = [Statement("s", [], [Charge(*one) for one in some]) for some in charges]
+    statements = [Statement("s", "KES", [], [Charge(*one) for one in some]) for some in charges]
     fees, others = fees_of(statements, match([line()], [payment(receipt="R1", proven=True)]))
     assert ([(one.receipt, one.amount_minor) for one in fees], others) == ([fee], [])
 
@@ -113,26 +161,30 @@ DAY = (NOON - 12 * HOUR, NOON + 12 * HOUR)
         ({}, {}, True),
         ({"lines": [line(amount_minor=1)]}, {}, True),
         ({"lines": [line()]}, {}, False),
-        ({"lines": [line(phone=None, at=NOON + 5 * HOUR)]}, {}, False),
+        ({"lines": [line(counterparty=None, at=NOON + 5 * HOUR)]}, {}, False),
         ({"unfinished": frozenset({(False, 500_00)})}, {}, False),
-        ({"unknown_rows": [OtherRow(RowKind.UNKNOWN, "R1", NOON, False, 500_00, "")]}, {}, False),
-        ({"stated_period": None}, {}, False),
-        ({"stated_period": (NOON, DAY[1])}, {}, False),
-        ({"stated_period": (DAY[0], NOON + HOUR / 2)}, {}, False),
-        ({"span": (DAY[0], NOON + HOUR / 2)}, {}, False),
-        ({"span": (NOON, DAY[1])}, {}, True),
-        ({"span": (NOON, DAY[1]), "totals_checked": False}, {}, False),
+        ({"other_rows": [OtherRow(None, "R1", NOON, False, 500_00, "")]}, {}, False),
+        ({"complete_period": None}, {}, False),
+        ({"complete_period": (NOON, DAY[1])}, {}, False),
+        ({"complete_period": (DAY[0], NOON + HOUR / 2)}, {}, False),
+        ({}, {"connector": "theirs"}, False),
+        ({}, {"account_changed": True}, False),
         ({}, {"first_sent_at": NOON - 24 * HOUR}, False),
         ({}, {"kind": "collection"}, False),
         ({}, {"status": "unknown"}, False),
-        ({}, {"moving": True}, False),
+        ({}, {"in_flight": True}, False),
     ],
 )
 def test_when_a_statement_lacks_a_case(of_statement, of_payment, lacks):
-    statement = replace(Statement("s", [], stated_period=DAY, span=DAY, totals_checked=True), **of_statement)
+    statement = replace(Statement("s", "KES", [], complete_period=DAY), **of_statement)
     payments = [payment(**of_payment)]
 
-    assert bool(lacking(statement, {"payout"}, match(statement.lines, payments), payments)) is lacks
+    assert (
+        bool(
+            find_absent_payments(statement, {"ours": {"payout"}}, match(statement.lines, payments), payments)
+        )
+        is lacks
+    )
 
 
 LOOKS = st.lists(
@@ -144,7 +196,7 @@ LOOKS = st.lists(
 @given(of_lines=LOOKS, of_payments=LOOKS, random=st.randoms())
 def test_likeness_is_one_to_one_in_any_order_and_never_proof(of_lines, of_payments, random):
     lines = [
-        line(f"R{n}", amount_minor=amount, phone=("70", end), at=NOON + hours * HOUR)
+        line(f"R{n}", amount_minor=amount, counterparty=MaskedAccount("25470", end), at=NOON + hours * HOUR)
         for n, (amount, end, hours) in enumerate(of_lines)
     ]
     payments = [
@@ -159,7 +211,9 @@ def test_likeness_is_one_to_one_in_any_order_and_never_proof(of_lines, of_paymen
 
     matches = match(lines, payments)
 
-    assert {(one.line, one.payment) for one in matches if one.by is By.LIKENESS} == alone
-    assert not any(one.proven for one in matches)
-    statement = Statement("s", lines, stated_period=DAY, span=DAY)
-    assert not set(lacking(statement, {"payout"}, matches, payments)) & {other for _, other in pairs}
+    assert {(one.line, one.payment) for one in matches if one.by is MatchedBy.LIKENESS} == alone
+    assert not any(one.proven_payment for one in matches)
+    statement = Statement("s", "KES", lines, complete_period=DAY)
+    assert not set(find_absent_payments(statement, {"ours": {"payout"}}, matches, payments)) & {
+        other for _, other in pairs
+    }

@@ -1,13 +1,11 @@
-"""What kind of row each row of a statement is, and which payments a shortcode's statement holds."""
+"""What kind of row each row of a statement is."""
 
 import csv
 import io
 
 import pytest
 
-from payonce.reconciliation import Statement, StatementSettings, read_statement
-from payonce.reconciliation.shortcodes import kinds_of
-from payonce.runtime.errors import Fatal
+from payonce.mpesa.statements.export_file import read_export
 
 US, STRANGER, PERSON = "600222 - SHAMBA LTD", "888999 - OTHER LTD", "25471****789 - JUMA **** MFANO"
 HEADER = ["Receipt No.", "Completion Time", "Transaction Status", "Paid In", "Withdrawn", "Details"]
@@ -26,12 +24,12 @@ def read(rows, *, all_columns=True, own_shortcodes=()):
         writer.writerow(
             ["TDB0000001", "03-04-2026 10:00:00", "Completed", *sides, *words[: 3 if all_columns else 1]]
         )
-    return read_statement(text.getvalue().encode(), "april.csv", own_shortcodes)
+    return read_export(text.getvalue().encode(), "april.csv", own_shortcodes)
 
 
 def kinds(rows, **options):
     statement = read(rows, **options)
-    others = [row.kind for row in statement.own_moves + statement.unknown_rows]
+    others = [row.kind or "unknown" for row in statement.other_rows]
     return " ".join(["payment"] * len(statement.lines) + ["charge"] * len(statement.charges) + others)
 
 
@@ -110,27 +108,5 @@ def test_a_transfer_to_our_other_shortcode_is_our_own_move():
 
 
 def test_a_rows_details_are_safe_to_show():
-    [row] = read([(-900, "Business Withdrawal to Bank 1007000000400\x00 " + "x" * 200, "", "")]).own_moves
+    [row] = read([(-900, "Business Withdrawal to Bank 1007000000400\x00 " + "x" * 200, "", "")]).other_rows
     assert row.details == "Business Withdrawal to Bank ***0400 ".ljust(140, "x")
-
-
-@pytest.mark.parametrize(
-    ("store_number", "title", "expected"),
-    [
-        (None, "600100", {"collection", "refund"}),
-        ("600300", "600300", {"collection", "refund"}),
-        ("600300", "600100", set()),
-        ("600300", "600222", {"payout"}),
-    ],
-)
-def test_a_tills_payments_are_on_its_stores_statement(store_number, title, expected):
-    settings = StatementSettings(
-        shortcode="600100", till_number="5123456", store_number=store_number, payout_shortcode="600222"
-    )
-    assert kinds_of(Statement("s", [], shortcode=title), settings) == expected
-
-
-def test_a_tills_owner_is_told_to_set_the_store_number():
-    settings = StatementSettings(shortcode="600100", till_number="5123456")
-    with pytest.raises(Fatal, match="set PAYONCE_MPESA__STORE_NUMBER"):
-        kinds_of(Statement("s", [], shortcode="600300"), settings)

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from payonce.mpesa.constants import NAIROBI
-from payonce.reconciliation.statement import Charge, Line, read_statement
+from payonce.mpesa.statements.export_file import read_export
+from payonce.providers.statements import Charge, Line, MaskedAccount
+from payonce.reconciliation.statement_periods import covered_period
 from payonce.runtime.errors import Fatal
 
 CLASSIC = """Account Holder:,Mfano Traders
@@ -33,13 +35,20 @@ TDA0000001,03/04/2026 10:15:49,Pay Bill Charge,Completed,0.00,6.00
 TDA0000001,03/04/2026 10:15:49,Pay Bill from 25470****123 - C D Acc. charge,Completed,"1,200.00",0.00
 """
 LINES = [
-    Line("TDA0000002", datetime(2026, 4, 3, 8, tzinfo=UTC), False, 300_00, "", ("70", "456")),
-    Line("TDA0000001", datetime(2026, 4, 3, 7, 15, 49, tzinfo=UTC), True, 1200_00, "CHARGE", ("70", "123")),
+    Line("TDA0000002", datetime(2026, 4, 3, 8, tzinfo=UTC), False, 300_00, "", MaskedAccount("25470", "456")),
+    Line(
+        "TDA0000001",
+        datetime(2026, 4, 3, 7, 15, 49, tzinfo=UTC),
+        True,
+        1200_00,
+        "CHARGE",
+        MaskedAccount("25470", "123"),
+    ),
 ]
 
 
 def read(text):
-    return read_statement(text.encode(), "april.csv")
+    return read_export(text.encode(), "april.csv")
 
 
 def workbook(text):
@@ -76,22 +85,26 @@ def workbook(text):
     ids=["classic", "classic-excel", "newer", "newer-excel", "lower", "pasted-twice", "iso", "words"],
 )
 def test_every_form_gives_the_same_lines_and_charges(content):
-    statement = read_statement(content, "april")
+    statement = read_export(content, "april")
 
     assert statement.lines == LINES
-    assert statement.charges == [Charge("TDA0000001", "", "pay bill charge", 6_00)]
+    assert statement.charges == [Charge("TDA0000001", 6_00)]
 
 
 @pytest.mark.parametrize("content", [CLASSIC.encode(), workbook(CLASSIC)], ids=["csv", "excel"])
 def test_only_a_row_proves_how_far_a_statement_goes(content):
-    statement = read_statement(content, "april")
+    statement = read_export(content, "april")
     midnight = datetime(2026, 4, 3, tzinfo=NAIROBI)
 
-    assert statement.shortcode == "174379"
-    assert statement.proven_period == (midnight, midnight + timedelta(hours=18))
-    assert statement.period(midnight + timedelta(hours=19)) == statement.proven_period
-    assert statement.period(midnight + timedelta(days=2))[1] == midnight + timedelta(days=1, seconds=-1)
-    assert read(NEWER).proven_period is None
+    assert statement.account == "174379"
+    assert statement.complete_period == (midnight, midnight + timedelta(hours=18))
+    assert covered_period(statement, midnight + timedelta(hours=19)) == statement.complete_period
+    assert covered_period(statement, midnight + timedelta(days=2))[1] == midnight + timedelta(
+        days=1, seconds=-1
+    )
+    assert read(NEWER).complete_period is None
+    without_totals = read(CLASSIC.replace("Total Paid In:", "Other:"))
+    assert without_totals.complete_period == (LINES[1].at, midnight + timedelta(hours=18))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +140,7 @@ def test_an_unreadable_statement_is_refused_with_row_and_cause(old, new, message
     ],
 )
 def test_only_a_title_that_names_the_payments_account_speaks_for_it(title, holds_payments):
-    assert read(CLASSIC.replace("Account:,Utility Account", title)).of_payments_account is holds_payments
+    assert read(CLASSIC.replace("Account:,Utility Account", title)).lists_payments is holds_payments
 
 
 def test_one_receipt_cannot_be_two_payments():

@@ -1,4 +1,4 @@
-"""`payonce dead-letters`: the records that a service refused."""
+"""`payonce dead-letters`: lists the records that a service refused, and sends them again."""
 
 import asyncio
 import sys
@@ -30,7 +30,7 @@ _COLUMNS: Columns = {
 def dead_letters(
     topic: Annotated[str | None, typer.Option(help="Only records from this topic.")] = None,
     code: Annotated[str | None, typer.Option(help="Only this cause, such as conflict.")] = None,
-    payment: Annotated[str | None, typer.Option(help="Only this payment's.")] = None,
+    payment: Annotated[str | None, typer.Option(help="Only records about this payment.")] = None,
     since: Since = None,
     until: Until = None,
     limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many of the newest to list.")] = 100,

@@ -1,4 +1,4 @@
-"""The `--from` and `--to` of the commands that read the stores themselves."""
+"""The options `--from` and `--to`, for the commands that read Kafka or Postgres directly."""
 
 from datetime import UTC, datetime, tzinfo
 from typing import Annotated
@@ -7,7 +7,7 @@ import typer
 
 from payonce.runtime.errors import Fatal
 
-_TIME = "A date or an ISO 8601 time; in PAYONCE_TIME_ZONE unless it has an offset."
+_TIME = "A date or an ISO 8601 time. It is in PAYONCE_TIME_ZONE unless it has an offset."
 Since = Annotated[str | None, typer.Option("--from", help=f"From this moment. {_TIME}")]
 Until = Annotated[str | None, typer.Option("--to", help="Up to, and not including, this moment.")]
 

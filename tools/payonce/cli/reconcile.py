@@ -1,4 +1,4 @@
-"""`payonce reconcile`. It goes to the stores and the providers itself, under the recovery role."""
+"""`payonce reconcile`. It connects to the stores and the providers itself, with recovery's database role."""
 
 import asyncio
 import sys
@@ -25,7 +25,11 @@ def reconcile(
     since: Since = None,
     until: Until = None,
     statement: Annotated[
-        list[Path] | None, typer.Option(help="An M-Pesa portal statement, CSV or Excel. May be repeated.")
+        list[Path] | None, typer.Option(help="A statement file from a provider. May be repeated.")
+    ] = None,
+    connector: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The connector that the statements are of, if they do not say."),
     ] = None,
     apply: Annotated[
         bool,
@@ -38,12 +42,17 @@ def reconcile(
     """Compare the topics, the payments, the books and the providers' records. Exits 1 on a difference."""
     from payonce import reconciliation
     from payonce.files.tables import read_file
+    from payonce.providers.registry import all_connectors
     from payonce.runtime.settings import Settings
 
-    target = Target(folder)  # a local stack's shortcodes are in the environment only after this
-    own_shortcodes = reconciliation.StatementSettings.of("mpesa").own_shortcodes
+    if connector is not None and not statement:
+        raise Fatal("--connector says whose statement a file is, so it needs --statement.")
+    target = Target(folder)  # this puts a local stack's connectors into the environment
+    connectors = all_connectors()
     statements = [
-        reconciliation.read_statement(read_file(path), path.name, own_shortcodes) for path in statement or ()
+        one
+        for path in statement or ()
+        for one in reconciliation.read_statements(read_file(path), path.name, connectors, connector)
     ]
     if csv and csv.exists() and any(csv.samefile(path) for path in statement or ()):
         raise Fatal(f"--csv would overwrite the statement {csv.name}. Name another file.")
@@ -75,7 +84,7 @@ def reconcile(
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str, int, int], None]]:
-    """Bars on a terminal, and a line for each stage in a log."""
+    """Shows progress bars on a terminal. Anywhere else, it prints a line for each stage."""
     from rich.progress import Progress, TaskID
 
     stages: dict[str, TaskID] = {}
@@ -141,9 +150,10 @@ def _print_report(report: "Report") -> None:
     say()
     if report.own_moves:
         _print_own_moves(report)
-    print_table(
-        map(vars, report.differences[:_MOST_SHOWN]), _COLUMNS, right=["Amount"], empty="No differences."
-    )
+    clean = "No differences."
+    if report.left_out:
+        clean += f" Not compared: {', '.join(report.left_out)}."
+    print_table(map(vars, report.differences[:_MOST_SHOWN]), _COLUMNS, right=["Amount"], empty=clean)
     if not report.clean:
         say()
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.counts.items())

@@ -1,4 +1,4 @@
-"""The demo's story, acted out through the public APIs. Every figure and outcome in it is read back."""
+"""Runs the demo through the public APIs. Every figure and outcome that it prints is read from the stack."""
 
 import asyncio
 import time
@@ -14,7 +14,8 @@ from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Json, Simulator
 from payonce.local.stack import Stack
-from payonce.reconciliation import read_statement, reconcile
+from payonce.providers.registry import all_connectors
+from payonce.reconciliation import read_statements, reconcile
 from payonce.runtime.admin import Admin
 from payonce.schemas.money import format_minor, to_minor
 from payonce.schemas.payments import FINAL, Status
@@ -25,7 +26,7 @@ SHORT_TIMINGS = {"PAYONCE_RECOVERY_SCHEDULE_SECONDS": "[4, 1, 1]"}
 _PATIENCE_SECONDS = 90
 
 _PAYEES = {"Acme Supplies": "125.50", "Baobab Freight": "2400.00", "Cedar Print": "74.50"}
-# The simulator's account that forces it, what that does, the shillings, and how it should end.
+# For each customer: the simulator's account that forces a fault, the fault, the shillings and the ending.
 _CUSTOMERS = (
     ("pays", "nothing is lost", 450, "succeeded by callback"),
     ("callback_lost", "the callback is lost", 1200, "succeeded by query"),
@@ -35,36 +36,36 @@ _CUSTOMERS = (
 
 
 class WentAstray(Exception):
-    """The story did not go as told."""
+    """A step of the demo did not end as it should have."""
 
 
 def tell(stack: Stack, say: Callable[[str], None]) -> Json:
-    """Returns the case that it leaves open. Raises WentAstray after the first line that is not as told."""
+    """Returns the case that it leaves open. Raises WentAstray after the first unexpected result."""
     with (
         Client(stack.ingest_url, stack.merchant_key) as shop,
-        Client(stack.recovery_url, stack.operator_keys[0]) as case_service,
+        Client(stack.recovery_url, stack.operator_keys[0]) as recovery,
         Simulator(stack.simulator_url) as simulator,
     ):
-        story = _Story(stack, shop, case_service, simulator, say)
-        story.pay_a_batch_twice()
-        case = story.collect_from_four_customers()
-        story.compare_with_the_books(case)
-        story.reconcile(case)
+        demo = _Demo(stack, shop, recovery, simulator, say)
+        demo.pay_a_batch_twice()
+        case = demo.collect_from_four_customers()
+        demo.compare_with_the_books(case)
+        demo.reconcile(case)
         return case
 
 
-class _Story:
+class _Demo:
     def __init__(
         self,
         stack: Stack,
         shop: Client,
-        case_service: Client,
+        recovery: Client,
         simulator: Simulator,
         say: Callable[[str], None],
     ) -> None:
         self._stack = stack
         self._shop = shop
-        self._desk = case_service
+        self._recovery = recovery
         self._simulator = simulator
         self._say = say
 
@@ -95,13 +96,13 @@ class _Story:
         self._say("")
         self._say(f"{len(_CUSTOMERS)} customers pay by M-Pesa, over a bad line.")
         ids = [self._prompt(account, shillings) for account, _, shillings, _ in _CUSTOMERS]
-        for payment_id, (_, mishap, _, expected) in zip(ids, _CUSTOMERS, strict=True):
+        for payment_id, (_, fault, _, expected) in zip(ids, _CUSTOMERS, strict=True):
             payment = self._outcome(payment_id)
             prompts = len(self._simulator.calls(payment_id, "submit"))
             amount, ending = format_minor(payment["amountMinor"], "KES"), _ending(payment)
-            self._say(f"  {mishap:<22}{amount:<14}{prompts} prompt, {ending}")
+            self._say(f"  {fault:<22}{amount:<14}{prompts} prompt, {ending}")
             _expect((prompts, ending) == (1, expected), f"it should have been 1 prompt, {expected}")
-        cases = _wait("a case to open", lambda: self._desk.get("/api/Cases", status="open")["items"])
+        cases = _wait("a case to open", lambda: self._recovery.get("/api/Cases", status="open")["items"])
         _expect([case["paymentId"] for case in cases] == ids[-1:], "only the last should be a case")
         return dict(cases[0])
 
@@ -125,9 +126,9 @@ class _Story:
             _expect(row[0] == sum(row[1:]), "the books and the case should add up to what moved")
 
     def reconcile(self, case: Json) -> None:
-        statement = read_statement(self._simulator.statement(), "statement.csv")
         with applied(self._stack.environment):
-            report = asyncio.run(reconcile(self._stack.settings, statements=[statement]))
+            statements = read_statements(self._simulator.statement(), "statement.csv", all_connectors())
+            report = asyncio.run(reconcile(self._stack.settings, statements=statements))
         others = [one for one in report.differences if one.payment_id != case["paymentId"]]
         twice = self._simulator.summary()["movedTwice"]
         self._say("")
@@ -157,7 +158,7 @@ class _Story:
         return dict(_wait("a payment to end", ended))
 
     def _wait_until_requests_are_read(self) -> None:
-        """A repeat leaves no trace on its payment, so only the processor's position shows that it came."""
+        """A repeat does not change its payment, so only the processor's offset shows that it was read."""
         topic = Topic.PAYMENT_REQUESTED
         written = sum(Admin(self._stack.settings.kafka).ends(topic).values())
         query = "select from processor.offsets where topic = %s having sum(next_offset) >= %s"

@@ -1,4 +1,4 @@
-"""Reconciling an uploaded statement in the background, and its report."""
+"""The pages that reconcile an uploaded statement in the background, and show the report."""
 
 import asyncio
 import contextlib
@@ -15,18 +15,20 @@ from payonce.console.sessions import SQL, Notice
 from payonce.directory.audit import audit
 from payonce.files import spreadsheet
 from payonce.files.tables import MAX_FILE_BYTES
+from payonce.providers.registry import all_connectors
 from payonce.reconciliation import (
     Applying,
+    ConnectorStatement,
     Report,
-    Statement,
-    StatementSettings,
-    read_statement,
+    read_statements,
     reconcile,
+    statement_readers,
 )
 from payonce.runtime.database import execute, fetch_value
 from payonce.runtime.errors import Fatal, Outage
 from payonce.runtime.http.bodies import MAX_BODY_BYTES
 from payonce.runtime.http.problems import Problem
+from payonce.schemas.ids import ConnectorName
 
 router = page_router()
 
@@ -36,18 +38,22 @@ _DIFFERENCES_SHOWN = 200
 
 class _Options(BaseModel):
     apply: bool = False
+    connector: ConnectorName | None = None
     since: Annotated[date, Field(ge=date(2000, 1, 1), le=date(2998, 1, 1))] | None = None
 
 
 async def _end_abandoned(visit: Visit) -> None:
-    """A copy that died mid-run must not keep the next run from starting."""
+    """Only one upload runs at a time, so we must end the run of a copy that has died."""
     async with visit.case_service.database.connection() as connection:
         await execute(connection, SQL["end_abandoned_uploads"])
 
 
 async def _form_page(visit: Visit, status: int = 200) -> Response:
     await _end_abandoned(visit)
-    return visit.page("uploads", status, uploads=await visit.rows("recovery", "uploads"))
+    connectors = [reader.connector for reader in statement_readers(all_connectors()).values()]
+    return visit.page(
+        "uploads", status, uploads=await visit.rows("recovery", "uploads"), connectors=connectors
+    )
 
 
 @router.get("/reconcile")
@@ -63,8 +69,10 @@ async def upload(visit: SignedIn) -> Response:
         raise Problem(422, "invalid_field", "Choose a statement to upload.")
     name = "".join(filter(str.isprintable, file.filename))[-140:]
     try:
-        own_shortcodes = StatementSettings.of("mpesa").own_shortcodes
-        statement = await asyncio.to_thread(read_statement, await file.read(), name, own_shortcodes)
+        content = await file.read()
+        statements = await asyncio.to_thread(
+            read_statements, content, name, all_connectors(), options.connector
+        )
     except Fatal as error:
         visit.notice = Notice(str(error), "bad")
         return await _form_page(visit, 422)
@@ -83,18 +91,18 @@ async def upload(visit: SignedIn) -> Response:
     response = await visit.done(
         f"/reconcile/{id_}", Notice("The statement was read. You can leave this page.")
     )
-    response.background = BackgroundTask(_run, visit, id_, statement, options)
+    response.background = BackgroundTask(_run, visit, id_, statements, options)
     return response
 
 
-async def _run(visit: Visit, id_: int, statement: Statement, options: _Options) -> None:
+async def _run(visit: Visit, id_: int, statements: list[ConnectorStatement], options: _Options) -> None:
     settings, stage = visit.console.settings, "Starting"
 
     def progress(name: str, done: int, total: int) -> None:
         nonlocal stage
         stage = f"{name}: {done:,} of {total:,}" if total else name
 
-    async def note(query: str, **values: object) -> None:
+    async def save(query: str, **values: object) -> None:
         with contextlib.suppress(Outage):  # the run then shows as interrupted
             async with visit.case_service.database.connection() as connection:
                 await execute(connection, SQL[query], id=id_, **values)
@@ -102,18 +110,19 @@ async def _run(visit: Visit, id_: int, statement: Statement, options: _Options) 
     reconciling = reconcile(
         settings,
         since=datetime.combine(options.since, time.min, settings.time_zone) if options.since else None,
-        statements=[statement],
+        statements=statements,
+        ask_providers=False,  # the console has no provider credentials
         apply=Applying(visit.operator, None) if options.apply else None,
         progress=progress,
     )
-    # On a loop of its own, so that a long comparison never stalls recovery's consumers.
+    # It runs in a thread with its own event loop, so that a long comparison does not stall other pages.
     running = asyncio.create_task(asyncio.to_thread(asyncio.run, reconciling))
     while not (await asyncio.wait([running], timeout=2))[0]:
-        await note("advance_upload", stage=stage)
+        await save("advance_upload", stage=stage)
     try:
-        await note("end_upload", failure=None, report=running.result().model_dump_json())
+        await save("end_upload", failure=None, report=running.result().model_dump_json())
     except (Fatal, Outage, Problem) as error:
-        await note("end_upload", failure=str(error), report=None)
+        await save("end_upload", failure=str(error), report=None)
 
 
 async def _find(visit: Visit, id_: int) -> tuple[dict[str, Any], Report | None]:

@@ -3,20 +3,19 @@
 from payonce.reconciliation.applying import Applying
 from payonce.reconciliation.report import Applied, Coverage, Difference, LastRun, OwnMove, Report
 from payonce.reconciliation.run import last_run, reconcile
-from payonce.reconciliation.shortcodes import StatementSettings
-from payonce.reconciliation.statement import Statement, read_statement
+from payonce.reconciliation.statement_files import ConnectorStatement, read_statements, statement_readers
 
 __all__ = [
     "Applied",
     "Applying",
+    "ConnectorStatement",
     "Coverage",
     "Difference",
     "LastRun",
     "OwnMove",
     "Report",
-    "Statement",
-    "StatementSettings",
     "last_run",
-    "read_statement",
+    "read_statements",
     "reconcile",
+    "statement_readers",
 ]

@@ -1,4 +1,4 @@
-"""Refused records: which there are, and sending one through again."""
+"""Lists the records that a service refused, and sends them again."""
 
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -21,7 +21,7 @@ from payonce.schemas.topics import Topic
 async def find_letters(
     kafka: KafkaSettings, wanted: Callable[[DeadLetter], bool], *, limit: int, since: datetime | None = None
 ) -> tuple[list[DeadLetter], bool]:
-    """The newest `limit`, oldest first and one for each record, and whether there are older ones too."""
+    """Returns the newest `limit` letters, oldest first, one for each record, and whether there are more."""
     admin, topic = Admin(kafka), Topic.DEAD_LETTER
     start = await ask(lambda: admin.positions_at(topic, since) if since else admin.starts(topic))
     letters: dict[tuple[str, str], DeadLetter] = {}
@@ -39,7 +39,7 @@ async def find_letters(
 
 
 async def letters_at(kafka: KafkaSettings, origins: Collection[str]) -> list[DeadLetter]:
-    """Raises Fatal unless every origin is a refused record's: nothing else may be copied."""
+    """Raises Fatal if an origin has no dead letter, because only a refused record may be sent again."""
     letters, _ = await find_letters(kafka, lambda letter: str(letter.origin) in origins, limit=sys.maxsize)
     newest = {str(letter.origin): letter for letter in letters}
     if unknown := set(origins) - newest.keys():
@@ -48,7 +48,7 @@ async def letters_at(kafka: KafkaSettings, origins: Collection[str]) -> list[Dea
 
 
 async def _originals(kafka: KafkaSettings, letters: Sequence[DeadLetter]) -> list[Outgoing]:
-    """The refused records' own keys and bytes, in each partition's order."""
+    """Reads the refused records' keys and bytes from their topics, in each partition's order."""
     records, origins = [], [letter.origin for letter in letters]
     for topic, partition in sorted({(origin.topic, origin.partition) for origin in origins}):
         offsets = {
@@ -68,7 +68,7 @@ async def _originals(kafka: KafkaSettings, letters: Sequence[DeadLetter]) -> lis
 
 
 async def resend(settings: Settings, operator: str, letters: Sequence[DeadLetter]) -> None:
-    """Copies each record to the end of its topic. Every reader takes a repeat, so twice is as once."""
+    """Copies each record to the end of its topic. Doing it twice is safe, since consumers ignore repeats."""
     records = await _originals(settings.kafka, letters)
     async with (
         Database(settings.database_url.get_secret_value(), "recovery", size=1) as database,

@@ -1,25 +1,36 @@
-"""Which payment each line of a statement is, and which cases a statement lacks. No I/O."""
+"""Finds the payment of each line of a statement, and the escalated payments that it lacks. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 from itertools import islice
 
-from payonce.reconciliation.statement import Line, Look, Statement
+from payonce.providers.statements import Line, Statement
 from payonce.schemas.ids import short_code
+from payonce.schemas.payments import Status
 from payonce.schemas.requests import Kind
 
-# Around a payment's attempts, when its line may be dated: clocks differ, and M-Pesa has a queue.
-BEFORE = timedelta(minutes=5)
-AFTER = timedelta(hours=1)
-_FAR = timedelta(days=20)  # swapping a date's day and month moves it further than this, if at all
+# Our clock and the provider's differ, so a line may be dated this long before its payment's first attempt.
+_EARLINESS = timedelta(minutes=5)
+# If swapping the day and the month changes a date at all, it moves the date further than this.
+_SWAPPED_DATE_GAP = timedelta(days=20)
+
+# Whether the money was paid in, its amount, and the last three characters of the counterparty's account.
+# A line can resemble a payment only if they have the same key.
+LikenessKey = tuple[bool, int, str]
+# A receipt, and whether the money was paid in. A debit and a credit may share a receipt.
+ReceiptKey = tuple[str, bool]
 
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
+    """A payment that a statement may say something about."""
+
     payment_id: str
+    connector: str
+    receipt_scope: str
     merchant_id: str
     wallet_id: str
     kind: str
@@ -29,153 +40,220 @@ class Candidate:
     status: str
     receipt: str | None
     proven: bool
-    moving: bool  # its answer may be on the way
+    in_flight: bool  # the provider's answer may be on its way
     first_sent_at: datetime | None
     last_sent_at: datetime | None
-    heard: Collection[str] = ()  # the ids of statements' evidence in its history
+    longest_delay: timedelta  # how long after the last attempt its line may be dated
+    statement_evidence_ids: Collection[str] = ()  # the lines that were applied to it before
+    account_changed: bool = False  # its connector now has another URL or account
 
     @property
-    def look(self) -> Look:
-        return self.kind == Kind.COLLECTION, self.amount_minor, self.account[-3:]
+    def paid_in(self) -> bool:
+        return self.kind == Kind.COLLECTION
+
+    @property
+    def likeness_key(self) -> LikenessKey:
+        return self.paid_in, self.amount_minor, self.account[-3:]
 
 
-class By(StrEnum):
+class MatchedBy(StrEnum):
     RECEIPT = "receipt"
-    REFERENCE = "reference"
+    REFERENCE = "reference"  # the line has the payment's id or its short code
     DECISION = "decision"  # only an operator says that the receipt is this payment's
-    LIKENESS = "likeness"  # amount, time and masked phone leave one line for one payment
-    REPEAT = "repeat"  # like one payment alone, which has another receipt
-    RIVALRY = "rivalry"  # like a payment with no receipt, but so are others
+    LIKENESS = "likeness"  # by amount, time and masked account, exactly one line fits exactly one payment
+    REPEAT = "repeat"  # the line resembles only one payment, and that payment has another receipt
+    AMBIGUOUS = "ambiguous"  # the line resembles a payment with no receipt, but not one to one
+    OTHER_CONNECTOR = "other_connector"  # the receipt is proven for a payment of another connector
     NOTHING = "nothing"
 
 
 @dataclass(frozen=True, slots=True)
 class Match:
     line: Line
-    by: By
+    by: MatchedBy
     payment: Candidate | None = None
 
     @property
-    def proven(self) -> Candidate | None:
-        return self.payment if self.by in (By.RECEIPT, By.REFERENCE) else None
+    def proven_payment(self) -> Candidate | None:
+        """The payment, if the line is proof that it was paid."""
+        return self.payment if self.by in (MatchedBy.RECEIPT, MatchedBy.REFERENCE) else None
 
 
-def match(lines: Sequence[Line], payments: Sequence[Candidate]) -> list[Match]:
-    """One match for each line, in the lines' order."""
-    by_receipt = {payment.receipt: payment for payment in payments if payment.receipt}
-    proven = {payment.receipt for payment in payments if payment.proven}
-    unnamed = any(line.reference and line.receipt not in proven for line in lines)
-    by_code = {short_code(payment.payment_id): payment for payment in payments} if unnamed else {}
-    matches = [_named(line, by_receipt.get(line.receipt), by_code.get(line.reference)) for line in lines]
-    named = {one.payment.payment_id for one in matches if one.payment}
+def receipt_key(line: Line) -> ReceiptKey:
+    return line.receipt, line.paid_in
 
-    left: dict[Look, list[Line]] = defaultdict(list)
+
+def likeness_key(line: Line) -> LikenessKey:
+    return line.paid_in, line.amount_minor, line.counterparty.end[-3:] if line.counterparty else ""
+
+
+def evidence_id(line: Line) -> str:
+    return f"statement/{line.receipt}"
+
+
+def match(lines: Sequence[Line], payments: Sequence[Candidate], connectors: Collection[str]) -> list[Match]:
+    """Returns one match for each line, in the lines' order. `connectors` are those that the lines are of.
+
+    A payment of any other connector only keeps its proven receipt from being given to a second payment.
+    """
+    taken = {
+        (payment.receipt, payment.paid_in): payment
+        for payment in payments
+        if payment.proven and payment.connector not in connectors
+    }
+    own = [payment for payment in payments if payment.connector in connectors]
+    own_matches = iter(_match_own([line for line in lines if receipt_key(line) not in taken], own))
+    return [
+        Match(line, MatchedBy.OTHER_CONNECTOR, holder)
+        if (holder := taken.get(receipt_key(line)))
+        else next(own_matches)
+        for line in lines
+    ]
+
+
+def _match_own(lines: Sequence[Line], payments: Sequence[Candidate]) -> list[Match]:
+    by_receipt = {(payment.receipt, payment.paid_in): payment for payment in payments if payment.receipt}
+    proven = {key for key, payment in by_receipt.items() if payment.proven}
+    # Working out short codes is slow, and usually every line is found by its receipt.
+    needs_codes = any(line.reference and receipt_key(line) not in proven for line in lines)
+    by_code = {short_code(payment.payment_id): payment for payment in payments} if needs_codes else {}
+    by_id = {payment.payment_id: payment for payment in payments}
+    matches = [
+        _match_exactly(
+            line,
+            by_receipt.get(receipt_key(line)),
+            by_id.get(line.payment_id) if line.payment_id else by_code.get(line.reference),
+        )
+        for line in lines
+    ]
+    matched_ids = {one.payment.payment_id for one in matches if one.payment}
+
+    unmatched_lines: dict[LikenessKey, list[Line]] = defaultdict(list)
     for one in matches:
         if not one.payment:
-            left[one.line.look].append(one.line)
-    waiting: dict[Look, list[Candidate]] = defaultdict(list)
-    accounted: dict[Look, list[Candidate]] = defaultdict(list)
+            unmatched_lines[likeness_key(one.line)].append(one.line)
+    without_receipt: dict[LikenessKey, list[Candidate]] = defaultdict(list)
+    with_receipt: dict[LikenessKey, list[Candidate]] = defaultdict(list)
     for payment in payments:
-        group = accounted if payment.receipt or payment.payment_id in named else waiting
-        group[payment.look].append(payment)
+        group = with_receipt if payment.receipt or payment.payment_id in matched_ids else without_receipt
+        group[payment.likeness_key].append(payment)
 
-    def guess(line: Line) -> Match:
-        alike = list(islice((one for one in waiting[line.look] if resembles(line, one)), 2))
-        if len(alike) == 1:
-            rivals = (other for other in left[line.look] if other is not line and resembles(other, alike[0]))
-            if not any(rivals):
-                return Match(line, By.LIKENESS, alike[0])
+    def match_by_likeness(line: Line) -> Match:
+        key = likeness_key(line)
+        alike = list(islice((one for one in without_receipt[key] if resembles(line, one)), 2))
+        if len(alike) == 1 and not any(
+            other is not line and resembles(other, alike[0]) for other in unmatched_lines[key]
+        ):
+            return Match(line, MatchedBy.LIKENESS, alike[0])
         if alike:
-            return Match(line, By.RIVALRY)
-        paid = list(islice((one for one in accounted[line.look] if resembles(line, one)), 2))
+            return Match(line, MatchedBy.AMBIGUOUS)
+        paid = list(islice((one for one in with_receipt[key] if resembles(line, one)), 2))
         if len(paid) == 1:
-            return Match(line, By.REPEAT, paid[0])
-        # M-Pesa may have been hours late, and no other payment accounts for the line.
-        late = by_receipt.get(line.receipt)
-        if late and late.kind != Kind.COLLECTION and not line.paid_in and line.could_be_to(late.account):
-            return Match(line, By.DECISION, late)
-        return Match(line, By.NOTHING)
+            return Match(line, MatchedBy.REPEAT, paid[0])
+        # An operator typed this receipt, and only the time disagrees. The provider may have been hours late.
+        late = by_receipt.get(receipt_key(line))
+        if late and not line.paid_in and _account_fits(line, late):
+            return Match(line, MatchedBy.DECISION, late)
+        return Match(line, MatchedBy.NOTHING)
 
-    return [one if one.payment else guess(one.line) for one in matches]
+    return [one if one.payment else match_by_likeness(one.line) for one in matches]
 
 
-def _named(line: Line, holder: Candidate | None, referred: Candidate | None) -> Match:
-    holder, referred = (
-        one if one and line.paid_in == (one.kind == Kind.COLLECTION) else None for one in (holder, referred)
-    )
+def _match_exactly(line: Line, holder: Candidate | None, referred: Candidate | None) -> Match:
+    """`holder` is the payment that has the line's receipt. `referred` is the one that the line names."""
+    if referred and referred.paid_in != line.paid_in:
+        referred = None
     if holder and holder.proven:
-        return Match(line, By.RECEIPT, holder)
-    # A receipt that only an operator gave may be another payment's, so it is no proof by itself.
+        return Match(line, MatchedBy.RECEIPT, holder)
+    # An operator may have typed another payment's receipt, so the rest of the line must agree too.
     if (
         holder
-        and _in_time(line, holder)
-        and (holder.moving or (not referred and line.could_be_to(holder.account)))
+        and _time_fits(line, holder)
+        and (holder.in_flight or (not referred and _account_fits(line, holder)))
     ):
-        return Match(line, By.RECEIPT, holder)
+        return Match(line, MatchedBy.RECEIPT, holder)
     if referred:
-        return Match(line, By.REFERENCE, referred)
-    # Anyone may pay for an order, but money that went to another phone is not this payment's.
-    if holder and (line.paid_in or not line.phone):
-        return Match(line, By.DECISION, holder)
-    return Match(line, By.NOTHING)
+        return Match(line, MatchedBy.REFERENCE, referred)
+    # Anyone may pay for an order. But money that we sent to another account is not this payment's.
+    if holder and (line.paid_in or not line.counterparty):
+        return Match(line, MatchedBy.DECISION, holder)
+    return Match(line, MatchedBy.NOTHING)
 
 
-def _in_time(line: Line, payment: Candidate, before: timedelta = BEFORE, after: timedelta = AFTER) -> bool:
+def _account_fits(line: Line, payment: Candidate) -> bool:
+    return bool(line.counterparty and line.counterparty.fits(payment.account))
+
+
+def _time_fits(line: Line, payment: Candidate, slack: timedelta = timedelta()) -> bool:
     first, last = payment.first_sent_at, payment.last_sent_at
-    return bool(first and last and first - before <= line.at <= last + after)
+    return bool(
+        first and last and first - _EARLINESS - slack <= line.at <= last + payment.longest_delay + slack
+    )
 
 
 def resembles(line: Line, payment: Candidate) -> bool:
-    """Payouts, refunds and a Till's collections carry no account reference, so this is all that they have.
+    """Compares the direction, the amount, the time and the masked account, since some lines have no more.
 
-    Money paid in with a reference that is not ours was paid by hand, and resembles no collection.
+    A line that names something else resembles no payment. For example, money that came in with a reference
+    that is not ours was paid by hand, and not through our prompt.
     """
     return (
-        line.paid_in == (payment.kind == Kind.COLLECTION)
+        line.paid_in == payment.paid_in
         and not (line.paid_in and line.reference)
+        and line.payment_id in (None, payment.payment_id)
         and line.amount_minor == payment.amount_minor
-        and _in_time(line, payment)
-        and line.could_be_to(payment.account)
+        and _time_fits(line, payment)
+        and _account_fits(line, payment)
     )
 
 
-def misdated(matches: Iterable[Match], now: datetime) -> Line | None:
-    """A spreadsheet that takes days for months changes a title's dates too, and then only we can tell."""
+def find_misdated_line(matches: Iterable[Match], now: datetime) -> Line | None:
+    """Finds a line whose day and month a spreadsheet has swapped.
+
+    The reader cannot notice this if the dates in the title were swapped too. But we know when we sent the
+    payment.
+    """
     for one in matches:
-        line, known = one.line, one.payment if one.by is By.RECEIPT else None
-        # A payer may use an order's reference weeks later, and then a statement gave it this receipt.
-        if known and (not known.first_sent_at or line.evidence_id in known.heard):
+        line, known = one.line, one.payment if one.by is MatchedBy.RECEIPT else None
+        # A payer may use an order's reference weeks later. The payment then has its receipt from a statement.
+        if known and (not known.first_sent_at or evidence_id(line) in known.statement_evidence_ids):
             known = None
-        if line.at > now + _FAR or (known and not _in_time(line, known, _FAR, _FAR)):
+        if line.at > now + _SWAPPED_DATE_GAP or (known and not _time_fits(line, known, _SWAPPED_DATE_GAP)):
             return line
     return None
 
 
-def lacking(
-    statement: Statement, kinds: Collection[str], matches: Iterable[Match], payments: Iterable[Candidate]
+def find_absent_payments(
+    statement: Statement,
+    kinds: Mapping[str, Collection[str]],
+    matches: Iterable[Match],
+    payments: Iterable[Candidate],
 ) -> list[Candidate]:
-    """The escalated payments that would be on this statement if paid, and of which it has no trace.
+    """The escalated payments that would be on this statement if they had been paid, and are not.
 
-    `kinds` are those of its shortcode. Any unexplained line of the same amount is a trace, whoever it names.
+    `kinds` has, for each connector, the kinds of payment that the statement lists. A payment is not absent
+    while any unexplained row has its amount and direction, even if that row names someone else.
     """
-    if not (period := statement.proven_period):
+    if not (period := statement.complete_period):
         return []
-    named: set[str] = set()
-    traces = {*statement.unfinished, *((row.paid_in, row.amount_minor) for row in statement.unknown_rows)}
+    matched_ids: set[str] = set()
+    unexplained = {(row.paid_in, row.amount_minor) for row in statement.other_rows if row.kind is None}
+    unexplained |= statement.unfinished
     for one in matches:
         if one.payment:
-            named.add(one.payment.payment_id)
-        if not one.proven:
-            traces.add((one.line.paid_in, one.line.amount_minor))
+            matched_ids.add(one.payment.payment_id)
+        if not one.proven_payment:
+            unexplained.add((one.line.paid_in, one.line.amount_minor))
     return [
         payment
         for payment in payments
-        if payment.status == "escalated"
-        and payment.kind in kinds
-        and not (payment.moving or payment.receipt or payment.payment_id in named)
-        and (payment.kind == Kind.COLLECTION, payment.amount_minor) not in traces
+        if payment.status == Status.ESCALATED
+        and payment.kind in kinds.get(payment.connector, ())
+        and not payment.account_changed  # it would be on the statement of the earlier account
+        and not (payment.in_flight or payment.receipt or payment.payment_id in matched_ids)
+        and (payment.paid_in, payment.amount_minor) not in unexplained
         and payment.first_sent_at
         and payment.last_sent_at
-        and period[0] <= payment.first_sent_at - BEFORE
-        and payment.last_sent_at + AFTER <= period[1]
+        and period[0] <= payment.first_sent_at - _EARLINESS
+        and payment.last_sent_at + payment.longest_delay <= period[1]
     ]

@@ -20,7 +20,7 @@ class Difference(Model):
 
 
 class OwnMove(Model):
-    """A statement's row that moved our own money. It is no payment, and no difference."""
+    """A statement's row that moved our own money. It is neither a payment nor a difference."""
 
     kind: str  # transfer, deposit or withdrawal
     reference: str  # its receipt
@@ -32,9 +32,9 @@ class OwnMove(Model):
 
 
 class Coverage(Model):
-    """Whether one provider's own record was compared, and how much of it."""
+    """Whether a connector's list or statement was compared, and how much of it."""
 
-    provider: str
+    provider: str  # the connector's name
     compared: bool
     lines: int = 0
     note: str
@@ -72,6 +72,11 @@ class Report(Model):
     @property
     def clean(self) -> bool:
         return not self.difference_count
+
+    @property
+    def left_out(self) -> list[str]:
+        """The connectors that were not compared with their provider's own record."""
+        return [one.provider for one in self.providers if not one.compared]
 
     def to_csv(self) -> str:
         rows = [

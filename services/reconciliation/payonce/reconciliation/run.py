@@ -1,15 +1,16 @@
-"""A reconciliation from start to finish."""
+"""Runs a reconciliation from start to finish."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from datetime import datetime, time, timedelta
+from contextlib import AsyncExitStack
+from datetime import datetime, timedelta
 
-from payonce.mpesa.constants import NAIROBI
-from payonce.providers.interface import RecordKeeper, Session
-from payonce.providers.registry import open_sessions
-from payonce.reconciliation.applying import Applying, apply_findings
-from payonce.reconciliation.chain import check_chain
-from payonce.reconciliation.listing import load_list
+from payonce.providers.interface import AnyConnector, RecordKeeper, Session
+from payonce.providers.registry import configured_connectors, open_sessions
+from payonce.reconciliation.applying import Applying, apply_statements
+from payonce.reconciliation.changed_accounts import find_changed_accounts
+from payonce.reconciliation.hash_chain import check_chain
+from payonce.reconciliation.provider_lists import load_list
 from payonce.reconciliation.report import (
     MOST_DIFFERENCES,
     MOST_OWN_MOVES,
@@ -18,10 +19,10 @@ from payonce.reconciliation.report import (
     LastRun,
     Report,
 )
-from payonce.reconciliation.shortcodes import StatementSettings, kinds_of
-from payonce.reconciliation.stated import compare_statements
-from payonce.reconciliation.statement import Statement
-from payonce.reconciliation.topics import Replay
+from payonce.reconciliation.statement_comparison import StatementResult, compare_statements
+from payonce.reconciliation.statement_files import ConnectorStatement
+from payonce.reconciliation.statement_periods import widen_to_whole_days
+from payonce.reconciliation.topic_replay import Replay
 from payonce.reconciliation.workspace import SQL, Progress, Workspace, open_workspace
 from payonce.runtime.admin import Admin
 from payonce.runtime.database import Connection, Database, fetch_one
@@ -30,7 +31,6 @@ from payonce.runtime.settings import Settings
 from payonce.runtime.topic_checks import check_cluster
 from payonce.schemas.base import utc_now
 
-_ALMOST_A_DAY = timedelta(days=1, microseconds=-1)
 _CHECKS = (
     "check_requests",
     "check_every_payment_was_requested",
@@ -47,12 +47,14 @@ async def reconcile(
     *,
     since: datetime | None = None,
     until: datetime | None = None,
-    statements: Sequence[Statement] = (),
+    statements: Sequence[ConnectorStatement] = (),
+    ask_providers: bool = True,
     apply: Applying | None = None,
     progress: Progress = lambda stage, done, total: None,
 ) -> Report:
-    """Safe beside live traffic. It reads the providers' settings from the environment.
+    """It is safe beside live traffic. It reads the connectors' settings from the environment.
 
+    Without `ask_providers`, it needs no credentials and reads no provider's list.
     Without `apply`, it changes nothing but the record of the last run. With it, the differences are
     those found before anything was applied. Raises Outage unless the processor and the ledger are running.
     """
@@ -61,37 +63,41 @@ async def reconcile(
     if apply and not statements:
         raise Fatal("There is nothing to apply without a statement.")
     if statements:
-        # A statement's days are Nairobi's. A range cut at another midnight would miss some hours of each.
-        since, until = since and _start_of_day(since), until and _start_of_day(until + _ALMOST_A_DAY)
-    started_at, mpesa = utc_now(), StatementSettings.of("mpesa")
-    stated = [(statement, kinds_of(statement, mpesa)) for statement in statements]
+        since, until = widen_to_whole_days(since, until, {one.reader.time_zone for one in statements})
+    started_at, connectors = utc_now(), configured_connectors()
     async with (
         Database(settings.database_url.get_secret_value(), "recovery", size=2) as database,
         database.session() as connection,
-        open_sessions(settings, database) as providers,
+        AsyncExitStack() as opened,
     ):
+        sessions = (
+            await opened.enter_async_context(open_sessions(settings, database)) if ask_providers else {}
+        )
         await check_cluster(connection, "recovery", Admin(settings.kafka))
         work = await open_workspace(connection, since, until, progress)
         [sizes] = await work.fetch("sizes")
         replay = Replay(settings.kafka, work)
-        await _check_ourselves(database, work, replay, sizes["journals"])
+        await _check_our_own_records(database, work, replay, sizes["journals"])
 
-        coverage = await _load_lists(database, work, providers)
-        listed = list(coverage)
-        findings = None
-        if listed or stated:
-            await _find_moving(settings, work, replay)
-            if stated:
-                findings = await compare_statements(work, stated)
-                coverage[findings.coverage.provider] = findings.coverage
-            await work.run("check_movements", listed=listed)
-        for name in {*providers, *sizes["providers"]} - set(coverage):
-            why = "No statement was given." if name in providers else "It is not configured here."
-            coverage[name] = Coverage(provider=name, compared=False, note=why)
-        applied = await apply_findings(database, work, findings, apply) if findings and apply else None
+        coverage: list[Coverage] = []
+        results: list[StatementResult] = []
+        changed_accounts: Mapping[str, int] = {}
+        if statements or any(isinstance(session, RecordKeeper) for session in sessions.values()):
+            changed_accounts = await find_changed_accounts(work, connectors)
+            coverage += await _load_lists(database, work, sessions)
+            await _find_in_flight(settings, work, replay)
+            if statements:
+                results = await compare_statements(work, statements)
+                coverage += [one for result in results for one in result.coverage]
+            await work.run("check_movements")
+        applied = await apply_statements(database, work, results, apply) if apply else None
 
+        left_out = {*connectors, *sizes["connectors"]} - {one.provider for one in coverage}
+        for name in left_out:
+            why = _why_left_out(connectors.get(name), ask_providers)
+            coverage.append(Coverage(provider=name, compared=False, note=why))
         counts = {row["kind"]: row["count"] for row in await work.fetch("counts")}
-        own_moves = findings.own_moves if findings else []
+        own_moves = [move for result in results for move in result.own_moves]
         report = Report(
             started_at=started_at,
             since=since,
@@ -99,19 +105,23 @@ async def reconcile(
             payments=sizes["payments"],
             journals=sizes["journals"],
             records=replay.records,
-            in_flight=(await work.fetch("in_flight"))[0]["count"],
+            in_flight=(await work.fetch("count_in_flight"))[0]["count"],
             difference_count=sum(counts.values()),
             counts=counts,
             differences=[
                 Difference(**row) for row in await work.fetch("differences", limit=MOST_DIFFERENCES)
             ],
-            providers=[coverage[name] for name in sorted(coverage)],
+            providers=_merge_by_connector(coverage, changed_accounts),
             own_move_count=len(own_moves),
             own_moves=own_moves[:MOST_OWN_MOVES],
             applied=applied,
             finished_at=utc_now(),
         )
-        await work.run("remember_run", finished_at=report.finished_at, differences=report.difference_count)
+        # A run that could not ask for a connector's list must not clear the alerts of a run that did.
+        if ask_providers or all(connector.statement_reader_class for connector in connectors.values()):
+            await work.run(
+                "remember_run", finished_at=report.finished_at, differences=report.difference_count
+            )
     return report
 
 
@@ -120,13 +130,34 @@ async def last_run(connection: Connection) -> LastRun | None:
     return LastRun(**row) if row else None
 
 
-def _start_of_day(moment: datetime) -> datetime:
-    return datetime.combine(moment.astimezone(NAIROBI), time.min, NAIROBI)
+def _why_left_out(connector: AnyConnector | None, ask_providers: bool) -> str:
+    if connector is None:
+        return "It is not configured here."
+    if connector.statement_reader_class:
+        return "No statement was given."
+    if ask_providers:
+        return "Its provider has neither a list nor statements that Payonce can read."
+    return (
+        "It has no statements, and this run had no credentials to ask for its list. Run `payonce reconcile`."
+    )
 
 
-async def _check_ourselves(database: Database, work: Workspace, replay: Replay, journals: int) -> None:
+def _merge_by_connector(coverage: Sequence[Coverage], changed_accounts: Mapping[str, int]) -> list[Coverage]:
+    """A connector may have a list and several groups of statements. The report has one entry for them all."""
+    merged = []
+    for name in sorted({one.provider for one in coverage}):
+        parts = [one for one in coverage if one.provider == name]
+        notes, compared = [one.note for one in parts], all(one.compared for one in parts)
+        if compared and (count := changed_accounts.get(name)):
+            notes.append(f"Payments made with an earlier URL or account, which need not be there: {count:,}.")
+        lines = sum(one.lines for one in parts)
+        merged.append(Coverage(provider=name, compared=compared, lines=lines, note=" ".join(notes)))
+    return merged
+
+
+async def _check_our_own_records(database: Database, work: Workspace, replay: Replay, journals: int) -> None:
     await replay.load_history()
-    # Hashing is this process's work and comparing is Postgres's, so they go side by side.
+    # This process works out the hashes while Postgres runs the comparisons.
     chain = asyncio.create_task(check_chain(database, work, journals))
     try:
         for done, check in enumerate(_CHECKS, start=1):
@@ -137,23 +168,21 @@ async def _check_ourselves(database: Database, work: Workspace, replay: Replay, 
         chain.cancel()
 
 
-async def _load_lists(
-    database: Database, work: Workspace, providers: Mapping[str, Session]
-) -> dict[str, Coverage]:
-    coverage = {}
-    for name, provider in providers.items():
-        if isinstance(provider, RecordKeeper):
-            coverage[name] = await load_list(database, work, provider, provider)
+async def _load_lists(database: Database, work: Workspace, sessions: Mapping[str, Session]) -> list[Coverage]:
+    coverage = []
+    for name, session in sessions.items():
+        if isinstance(session, RecordKeeper):
+            coverage.append(await load_list(database, work, session, session))
             await work.analyze("movements")
-            if coverage[name].compared:
-                await work.run("check_listed", provider=name)
+            if coverage[-1].compared:
+                await work.run("check_list_has_payments", connector=name)
     return coverage
 
 
-async def _find_moving(settings: Settings, work: Workspace, replay: Replay) -> None:
-    """Runs after the providers' records are read, so that it knows of every payment that they can name."""
+async def _find_in_flight(settings: Settings, work: Workspace, replay: Replay) -> None:
+    """This must run after the lists are read, so that it knows of every payment that they can name."""
     await replay.load_unjudged()
-    # No offset says how far a provider's callback has come. Two status queries would have fetched the answer.
+    # No offset shows a callback that is still at the provider. So we allow the time of two status queries.
     patience = max(60, settings.lease_seconds + sum(settings.recovery_schedule_seconds[:2]))
-    await work.run("find_moving", answers_due=utc_now() - timedelta(seconds=patience))
-    await work.analyze("unjudged_successes", "moving")
+    await work.run("find_in_flight", answers_due=utc_now() - timedelta(seconds=patience))
+    await work.analyze("unjudged_successes", "in_flight")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from payonce.reconciliation.report import Difference
 from payonce.runtime.database import Connection, execute, fetch_all, load_queries
@@ -22,13 +22,27 @@ SQL = {
 # How far the clocks of our machines, the brokers and a provider may differ.
 CLOCK_SKEW = timedelta(minutes=5)
 
-# The stage, how much of it is done, and its total, or 0 if that is not known.
+# It is called with a stage's name, how much of it is done, and its total. The total is 0 if it is not known.
 Progress = Callable[[str, int, int], None]
+
+
+class Movement(NamedTuple):
+    """Money that a provider says it moved. This is a row of the table `movements`."""
+
+    connector: str
+    listed: bool  # whether it is from the provider's list, and not from a statement
+    payment_id: str | None
+    reference: str | None  # the provider reference in a list, or the receipt on a statement
+    paid_in: bool | None  # a list does not say
+    amount_minor: int | None
+    currency: str
+    at: datetime
+    remark: str | None = None  # added to the detail of any difference
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """No transaction stays open on `connection`, so slow work elsewhere cannot time it out."""
+    """No transaction stays open on `connection`, so Postgres does not end it while we wait for a provider."""
 
     connection: Connection
     since: datetime | None
@@ -36,26 +50,29 @@ class Workspace:
     progress: Progress
     # By service and topic: every record before these offsets is reflected in the copy.
     positions: dict[tuple[str, str], Positions]
-    # Two tasks share the connection, and no statement may start in the middle of a COPY.
-    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # Two tasks share the connection, and no query may start in the middle of a COPY.
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def in_range(self, moment: datetime) -> bool:
+        return (not self.since or self.since <= moment) and (not self.until or moment < self.until)
 
     async def run(self, name: str, **parameters: Any) -> int:
-        async with self._turn:
+        async with self._lock:
             return await execute(self.connection, SQL[name], since=self.since, until=self.until, **parameters)
 
     async def fetch(self, name: str, **parameters: Any) -> list[dict[str, Any]]:
-        async with self._turn:
+        async with self._lock:
             return await fetch_all(
                 self.connection, SQL[name], since=self.since, until=self.until, **parameters
             )
 
     async def copy(self, table: str, rows: Iterable[Sequence[object]]) -> None:
-        async with self._turn, self.connection.cursor().copy(f"copy pg_temp.{table} from stdin") as copy:
+        async with self._lock, self.connection.cursor().copy(f"copy pg_temp.{table} from stdin") as copy:
             for row in rows:
                 await copy.write_row(row)
 
     async def analyze(self, *tables: str) -> None:
-        """Nothing else gathers statistics on a temporary table."""
+        """Postgres does not gather statistics on a temporary table by itself."""
         await self.connection.execute("analyze " + ", ".join(f"pg_temp.{table}" for table in tables))
 
     async def add(self, differences: Iterable[Difference]) -> None:
@@ -65,7 +82,7 @@ class Workspace:
 async def open_workspace(
     connection: Connection, since: datetime | None, until: datetime | None, progress: Progress
 ) -> Workspace:
-    """Returns once Kafka has every change that the copy holds."""
+    """Makes the copy, and then waits until every change in it has been published to Kafka."""
     work = Workspace(connection, since, until, progress, defaultdict(dict))
     progress("Copying payments and books", 0, 0)
     await connection.execute(SQL["create"])

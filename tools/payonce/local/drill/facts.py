@@ -14,7 +14,8 @@ from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import BEHAVIOURS
 from payonce.local.simulators.client import Json, Simulator
 from payonce.local.stack import Stack
-from payonce.reconciliation import Report, read_statement, reconcile
+from payonce.providers.registry import all_connectors
+from payonce.reconciliation import Report, read_statements, reconcile
 from payonce.runtime.admin import Admin, ask
 from payonce.runtime.errors import Fatal
 from payonce.runtime.reader import replay
@@ -30,9 +31,9 @@ async def gather_facts(stack: Stack, simulator: Simulator, clients: Clients) -> 
         asyncio.to_thread(_ask_payonce, stack, clients),
         _reconcile(stack, simulator),
     )
-    await _hear_the_topic(stack, clients)
-    lies = await asyncio.to_thread(_lies, simulator, {one["paymentId"]: one for one in moved})
-    # A statement's line does not always say whose it is, but the simulators know.
+    await _record_published_outcomes(stack, clients)
+    lies = await asyncio.to_thread(_false_failures, simulator, {one["paymentId"]: one for one in moved})
+    # A statement's line does not always name its payment, but the simulators know.
     by_receipt = {one["receipt"]: one["paymentId"] for one in moved if one["receipt"]}
     return Facts(
         orders=clients.orders,
@@ -78,8 +79,8 @@ def _ask_payonce(
     return statuses, open_cases, balances
 
 
-async def _hear_the_topic(stack: Stack, clients: Clients) -> None:
-    """Every outcome on `payment-status` has been told to someone: upstream systems and webhooks read it."""
+async def _record_published_outcomes(stack: Stack, clients: Clients) -> None:
+    """Other systems and webhooks read `payment-status`, so an outcome on it counts as told to a client."""
     kafka = stack.settings.kafka
     ends = await ask(lambda: Admin(kafka).ends(Topic.PAYMENT_STATUS))
     async with aclosing(replay(kafka, Topic.PAYMENT_STATUS, {}, ends)) as batches:
@@ -89,13 +90,16 @@ async def _hear_the_topic(stack: Stack, clients: Clients) -> None:
                     clients.hear(json.loads(value))
 
 
-def _lies(simulator: Simulator, moved: Mapping[str, Json]) -> dict[str, bool]:
-    """The payments falsely reported as failed, and whether ingest then acknowledged a true callback."""
+def _false_failures(simulator: Simulator, moved: Mapping[str, Json]) -> dict[str, bool]:
+    """Finds the payments that a simulator falsely reported as failed.
+
+    For each, it says whether ingest later acknowledged a callback that told the truth.
+    """
     lies = {}
     for call in simulator.stream("calls"):
-        struck, id_ = [BEHAVIOURS[name] for name in call["behaviours"]], call["paymentId"]
-        if id_ in moved and not all(behaviour.honest for behaviour in struck):
-            lies[id_] = not any("callback_wrong" in behaviour.sets for behaviour in struck) and any(
+        behaviours, id_ = [BEHAVIOURS[name] for name in call["behaviours"]], call["paymentId"]
+        if id_ in moved and not all(behaviour.honest for behaviour in behaviours):
+            lies[id_] = not any("callback_wrong" in behaviour.sets for behaviour in behaviours) and any(
                 sent["status"] == 200
                 and sent["url"] == moved[id_]["callbackUrl"]
                 and _SUCCESS.search(sent["body"])
@@ -105,9 +109,10 @@ def _lies(simulator: Simulator, moved: Mapping[str, Json]) -> dict[str, bool]:
 
 
 async def _reconcile(stack: Stack, simulator: Simulator) -> Report:
-    statement = read_statement(await asyncio.to_thread(simulator.statement), "statement.csv")
+    content = await asyncio.to_thread(simulator.statement)
     with applied(stack.environment):
-        report = await reconcile(stack.settings, statements=[statement])
+        statements = read_statements(content, "statement.csv", all_connectors())
+        report = await reconcile(stack.settings, statements=statements)
     if left_out := [one for one in report.providers if not one.compared]:
         raise Fatal(f"Reconciliation could not compare {left_out[0].provider}: {left_out[0].note}")
     return report

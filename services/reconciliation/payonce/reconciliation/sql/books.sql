@@ -1,7 +1,7 @@
--- The topics against the payments and the books. Offsets say what each must already hold, so no clock is used.
+-- Compares the topics with the payments and the books. Offsets say what each must already hold, so no clock is used.
 
 -- name: check_requests
--- A request that the processor has read is a payment on the same terms, or else a dead letter.
+-- Each request that the processor has read must have a payment with the same terms, or else a dead letter.
 insert into pg_temp.differences
 select distinct on (r.payment_id)
        case when p.payment_id is null then 'request_lost' else 'payment_differs' end,
@@ -15,7 +15,7 @@ where r.stored and coalesce(p.in_range, r.in_range)
   and not exists (select from pg_temp.refused where refused.origin = r.origin)
 
 -- name: check_every_payment_was_requested
--- A request may be any time older than its payment, so this needs the topic from its start.
+-- A request may be much older than its payment, so this check runs only if the whole topic was replayed.
 insert into pg_temp.differences
 select 'payment_not_requested', payment_id, amount_minor, currency, null, 'No request for it is on the topics.'
 from pg_temp.payments p
@@ -23,7 +23,8 @@ where %(since)s::timestamptz is null and in_range
   and not exists (select from pg_temp.requests r where r.payment_id = p.payment_id)
 
 -- name: check_payments
--- The topic has the stored version, word for word. One that has not changed since before the range is not replayed.
+-- The topic must have each payment's stored version, with the same values. We excuse an unresolved payment from before
+-- the range, because its latest version may be older than the replay.
 insert into pg_temp.differences
 select distinct on (p.payment_id)
        'payment_differs', p.payment_id, p.amount_minor, p.currency, null,
@@ -61,7 +62,7 @@ where s.stored and s.version > coalesce(p.version, 0) and (s.in_range or p.in_ra
 order by s.payment_id, s.version desc
 
 -- name: check_bookings
--- What the last snapshot that the ledger had read requires, against the sum of the payment's journals.
+-- A payment's journals must add up to what its status requires. We use the last status that the ledger had read.
 with required as (
     select distinct on (payment_id)
            payment_id, merchant_id, wallet_id, currency, amount_minor, status,
@@ -82,7 +83,7 @@ with required as (
            coalesce(held.paid, 0) as held_paid, coalesce(held.pending, 0) as held_pending
     from required full join held using (payment_id, merchant_id, wallet_id, currency)
     where (coalesce(required.paid, 0), coalesce(required.pending, 0)) <> (coalesce(held.paid, 0), coalesce(held.pending, 0))
-      -- In a range, the snapshot that a journal answers may be older than the replay.
+      -- With a range, the snapshot that caused a journal may be older than the replay.
       and (required.status is not null or %(since)s::timestamptz is null)
 )
 insert into pg_temp.differences
@@ -108,7 +109,7 @@ from pg_temp.journals j full join pg_temp.published_journals t using (merchant_i
 where j.hash is distinct from t.hash and coalesce(j.in_range, t.in_range and t.booked)
 
 -- name: check_balances
--- Each wallet is the sum of all its journals and ends in the last, whatever the range.
+-- A wallet's balances must be the sum of all its journals, and its hash that of the last one. The range is ignored.
 with sums as (
     select merchant_id, wallet_id, currency, count(*) as journals,
            array[sum((entries).available), sum((entries).pending), sum((entries).held), sum((entries).reserved),
@@ -132,7 +133,7 @@ from compared c left join pg_temp.journals last using (merchant_id, wallet_id, c
 where gap > 0 or c.journals is distinct from sequence or c.hash is distinct from coalesce(last.hash, '')
 
 -- name: chain_page
--- Journals never change, so these pages need no common snapshot.
+-- Journals never change, so the pages need not be read in one transaction.
 select merchant_id, wallet_id, currency, sequence, payment_id::text, amount_minor, row_to_json(j)::text as journal,
        case when sequence = 1 then ''
             when lag(sequence) over wallet = sequence - 1 then lag(hash) over wallet

@@ -6,10 +6,10 @@ create temp table differences (
     kind text, payment_id uuid, amount_minor bigint, currency text, reference text, detail text
 );
 
--- The database at one instant. Rows outside the time range are there to be looked up.
+-- A copy of the database at one instant. It has the rows outside the time range too, because checks look them up.
 create temp table payments (
     payment_id uuid, amount_minor bigint, created_at timestamptz, version int, in_range boolean, intact boolean,
-    merchant_id text, wallet_id text, kind text, currency text, account text, provider text, status text,
+    merchant_id text, wallet_id text, kind text, currency text, account text, connector text, status text,
     provider_reference text, receipt text
 );
 create temp table journals (
@@ -23,7 +23,7 @@ create temp table wallets (
 );
 create temp table refusals (payment_id uuid, payment_version int);
 
--- The topics. `stored` and `booked` say that the processor or the ledger had come this far at that instant.
+-- The topics. `stored` says that the processor had read a record at that instant, and `booked` that the ledger had.
 create temp table requests (
     origin text, payment_id uuid, amount_minor bigint, stored boolean, in_range boolean,
     merchant_id text, wallet_id text, kind text, currency text
@@ -40,12 +40,13 @@ create temp table published_journals (
 create temp table refused (origin text);
 create temp table unjudged_successes (payment_id uuid, receipt text);
 create index on unjudged_successes (payment_id);
-create temp table moving (payment_id uuid);
+create temp table in_flight (payment_id uuid);
+create temp table account_changed (payment_id uuid);
 
--- Money that a provider says it moved. `doubt` qualifies a match that is no proof.
+-- See `Movement` in workspace.py.
 create temp table movements (
-    provider text, payment_id uuid, reference text, amount_minor bigint, currency text, at timestamptz,
-    doubt text
+    connector text, listed boolean, payment_id uuid, reference text, paid_in boolean, amount_minor bigint,
+    currency text, at timestamptz, remark text
 );
 
 -- name: positions
@@ -54,19 +55,20 @@ union all
 select 'ledger', * from ledger.positions
 
 -- name: copy_payments
--- A payment is in the range if any of its life is, so that one scheduled long ago is checked when it is paid.
+-- A payment is in the range if it was unresolved at any time in it. So one that was scheduled long ago is checked
+-- when it is paid. This query reads the raw snapshot on purpose: `intact` finds a snapshot that someone has edited.
 insert into pg_temp.payments
 select payment_id, amount_minor, created_at, version,
        created_at < coalesce(%(until)s::timestamptz, 'infinity') and case
            when created_at >= coalesce(%(since)s::timestamptz, '-infinity') then true
            else live.status not in ('succeeded', 'failed', 'cancelled')
-                or (told.step ->> 'at')::timestamptz >= %(since)s::timestamptz
+                or (stored.step ->> 'at')::timestamptz >= %(since)s::timestamptz
        end,
-       (told."amountMinor", told.status, told.counterparty ->> 'account')
+       (stored."amountMinor", stored.status, stored.counterparty ->> 'account')
            is not distinct from (amount_minor::text, live.status, account),
        merchant_id, wallet_id, kind, currency, account, provider, live.status, provider_reference, receipt
 from processor.payment_view live,
-     json_to_record(snapshot) as told ("amountMinor" text, status text, counterparty json, step json)
+     json_to_record(snapshot) as stored ("amountMinor" text, status text, counterparty json, step json)
 
 -- name: copy_journals
 insert into pg_temp.journals
@@ -88,16 +90,16 @@ where status not in ('succeeded', 'failed', 'cancelled')
 
 -- name: sizes
 select count(*) as payments, (select count(*) from pg_temp.journals where in_range) as journals,
-       coalesce(array_agg(distinct provider), '{}') as providers
+       coalesce(array_agg(distinct connector), '{}') as connectors
 from pg_temp.payments where in_range
 
--- name: in_flight
+-- name: count_in_flight
 select count(*) from (
     select payment_id from pg_temp.payments
     where in_range and status in ('funding', 'ready', 'submitting', 'pending', 'unknown')
     union
     select payment_id from pg_temp.statuses where in_range and not (stored and booked)
-) moving
+) unsettled
 
 -- name: counts
 select kind, count(*) from pg_temp.differences group by kind order by kind

@@ -61,7 +61,7 @@ class _Journal(_Money):
 
 
 def _parsed(kind: type[M], messages: list[Message]) -> Iterator[tuple[M, Message]]:
-    """Passes over other kinds of record, and over stray bytes, which say nothing about any payment."""
+    """Skips other types of record and unreadable ones, because they say nothing about any payment."""
     validate = kind.__pydantic_validator__.validate_json
     for message in messages:
         try:
@@ -70,7 +70,7 @@ def _parsed(kind: type[M], messages: list[Message]) -> Iterator[tuple[M, Message
             continue
 
 
-def _before(message: Message, positions: Positions) -> bool:
+def _was_read(message: Message, positions: Positions) -> bool:
     return (message.offset() or 0) < positions.get(message.partition() or 0, 0)
 
 
@@ -97,7 +97,7 @@ class Replay:
         await self.work.analyze("requests", "statuses", "published_journals", "refused")
 
     async def load_unjudged(self) -> None:
-        """The successes that the processor had not read when the payments were copied."""
+        """Loads the successes that the processor had not read when the payments were copied."""
         start = self.work.positions["processor", Topic.PROVIDER_RESULT]
         await self._load(Topic.PROVIDER_RESULT, "unjudged_successes", self._successes, start)
 
@@ -132,14 +132,15 @@ class Replay:
         for one, message in _parsed(_Request, messages):
             yield (
                 f"{topic}:{message.partition()}:{message.offset()}",
-                *(one.payment_id, one.amount_minor, _before(message, stored), self._in_range(message)),
+                *(one.payment_id, one.amount_minor, _was_read(message, stored), self._in_range(message)),
                 *(one.merchant_id, one.wallet_id, one.kind, one.currency),
             )
 
     def _statuses(self, messages: list[Message], unresolved_endings: set[bytes]) -> Rows:
-        """A snapshot between funding and the end matters only while its payment is unresolved.
+        """Keeps the snapshots that the ledger books, and all snapshots of payments that are still unresolved.
 
-        Those payments are known by their ids' last four characters, which bounds the set.
+        We recognise an unresolved payment by the last four characters of its id. That keeps the set small
+        however many payments there are, and an extra snapshot does no harm.
         """
         stored = self.work.positions["processor", Topic.PAYMENT_STATUS]
         booked = self.work.positions["ledger", Topic.PAYMENT_STATUS]
@@ -151,7 +152,7 @@ class Replay:
         for one, message in _parsed(_Status, wanted):
             yield (
                 *(one.payment_id, one.amount_minor, one.version),
-                *(_before(message, stored), _before(message, booked), self._in_range(message)),
+                *(_was_read(message, stored), _was_read(message, booked), self._in_range(message)),
                 *(one.merchant_id, one.wallet_id, one.kind, one.currency, one.counterparty.account),
                 *(one.status, one.provider_reference, one.receipt),
             )
@@ -161,7 +162,7 @@ class Replay:
         for one, message in _parsed(_Journal, messages):
             yield (
                 *(one.payment_id, one.sequence, one.amount_minor),
-                *(_before(message, booked), self._in_range(message)),
+                *(_was_read(message, booked), self._in_range(message)),
                 *(one.merchant_id, one.wallet_id, one.currency, one.hash),
             )
 

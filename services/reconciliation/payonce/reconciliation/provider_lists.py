@@ -1,4 +1,4 @@
-"""Loads the record of a provider that can list what it did."""
+"""Loads a connector's list of transfers, for a provider that can list what it did."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from payonce.providers.gate_store import lock_gate, save_gate
 from payonce.providers.interface import RecordKeeper, Session
 from payonce.reconciliation.report import Coverage, Difference
-from payonce.reconciliation.workspace import CLOCK_SKEW, Workspace
+from payonce.reconciliation.workspace import CLOCK_SKEW, Movement, Workspace
 from payonce.runtime.database import Database
 from payonce.runtime.errors import Outage
 from payonce.schemas.base import utc_now
@@ -18,20 +18,30 @@ _ROWS_AT_ONCE = 1000
 _BEGINNING = datetime(2000, 1, 1, tzinfo=UTC)
 
 
-async def load_list(database: Database, work: Workspace, provider: Session, keeper: RecordKeeper) -> Coverage:
-    """A list that cannot be read to its end is a difference, so that the run cannot pass for clean."""
-    name, currency = provider.connector.name, next(iter(provider.connector.limits))
-    [earliest] = await work.fetch("earliest_sendable", provider=name)
+async def load_list(database: Database, work: Workspace, session: Session, keeper: RecordKeeper) -> Coverage:
+    """If the list cannot be read to its end, that is a difference, so that the run does not look clean."""
+    name = session.connector.name
+    [earliest] = await work.fetch("earliest_sendable", connector=name)
     since = min(work.since, earliest["min"] or work.since) - CLOCK_SKEW if work.since else _BEGINNING
-    turns = _Turns(database, provider)
-    rows: list[tuple[object, ...]] = []
+    rate_limit = _RateLimit(database, session)
+    rows: list[Movement] = []
     lines = 0
     try:
-        async for line in keeper.recorded_payments(since, utc_now() + CLOCK_SKEW, turns.wait):
+        async for line in keeper.recorded_payments(since, utc_now() + CLOCK_SKEW, rate_limit.wait):
             lines += 1
             if (found := line.finding).outcome is Outcome.SUCCEEDED:
-                reference, amount_minor = found.provider_reference, found.amount_minor
-                rows.append((name, line.payment_id, reference, amount_minor, currency, line.created_at, None))
+                rows.append(
+                    Movement(
+                        connector=name,
+                        listed=True,
+                        payment_id=line.payment_id,
+                        reference=found.provider_reference,
+                        paid_in=None,
+                        amount_minor=found.amount_minor,
+                        currency=line.currency,
+                        at=line.created_at,
+                    )
+                )
             if lines % _ROWS_AT_ONCE == 0:
                 await work.copy("movements", rows)
                 rows.clear()
@@ -44,30 +54,31 @@ async def load_list(database: Database, work: Workspace, provider: Session, keep
     return Coverage(provider=name, compared=True, lines=lines, note="Its own list of transfers.")
 
 
-class _Turns:
-    """Each page is a query under the rate limit that all copies share."""
+class _RateLimit:
+    """Takes each page of the list through the connector's gate, like any other query."""
 
-    def __init__(self, database: Database, provider: Session) -> None:
+    def __init__(self, database: Database, session: Session) -> None:
         self._database = database
-        self._name = provider.connector.name
-        self._rate = provider.connector.settings.requests_per_second
-        self._answered = False
+        self._name = session.connector.name
+        self._rate = session.connector.settings.requests_per_second
+        self._page_arrived = False
 
     async def wait(self) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not await self._take():
+        while not await self._try_to_pass():
             if time.monotonic() > deadline:
                 raise Outage(f"Calls to {self._name} are paused, or its rate limit is used up")
             await asyncio.sleep(min(1 / self._rate, 1) + 0.005)
-        self._answered = True
+        self._page_arrived = True
 
-    async def _take(self) -> bool:
+    async def _try_to_pass(self) -> bool:
         async with self._database.transaction() as connection:
             gate, now = await lock_gate(connection, self._name), utc_now()
-            # The last page may have been the breaker's probe, and this one is asked for because it came.
-            if self._answered and gate.queries.tripped:
+            # We ask for a page only after the one before has arrived. If that one was the breaker's probe,
+            # the breaker must be told that it succeeded.
+            if self._page_arrived and gate.queries.tripped:
                 gate = gate.after_calls([True], now, queries=True)
-            self._answered = False
+            self._page_arrived = False
             allowed = gate.allowance(now, self._rate, queries=True) > 0
             await save_gate(
                 connection, self._name, gate.spend(1, now, self._rate, queries=True) if allowed else gate

@@ -15,8 +15,8 @@ _CLOCK = re.compile(r"([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?) ?([AP]M
 
 
 def read_time(cell: Cell) -> datetime:
-    """The portal writes the day first, and Nairobi's time."""
-    if type(cell) is date:  # how a workbook gives midnight
+    """The portal writes the day before the month. A time without a zone is Nairobi's."""
+    if type(cell) is date:  # a workbook stores midnight as a date with no time
         cell = datetime.combine(cell, time.min)
     moment = cell if isinstance(cell, datetime) else None
     with suppress(ValueError):

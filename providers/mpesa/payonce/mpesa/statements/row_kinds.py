@@ -25,7 +25,7 @@ class RowText:
     """What a row says about itself. An export with few columns has no reason type or other party."""
 
     paid_in: bool
-    amount_minor: int = field(compare=False)  # rows that differ only in this claim to be the same payment
+    amount_minor: int = field(compare=False)  # two rows that differ only in amount are one payment
     details: str
     reason_type: str = ""
     other_party: str = ""
@@ -40,7 +40,7 @@ class _PaymentSign(IntEnum):
     NAMED_PARTY = 3
 
 
-# The digits after 254 and the last digits, which are what a mask leaves.
+# A phone number, which may be masked. The groups are the digits after 254 or 0, and the last digits.
 PHONE = re.compile(r"(?<![\w*])(?:254|0)([0-9]{0,6})\**([0-9]{3,6})(?![\w*])")
 _SHORTCODE = re.compile(r"(?<![\w*])[0-9]{5,9}(?![\w*])")
 _SAFARICOM = "sp"  # "service provider", the other party of a charge or a deposit

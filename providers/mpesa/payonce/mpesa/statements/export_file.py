@@ -11,14 +11,12 @@ from itertools import pairwise
 
 from payonce.files.amounts import Amounts
 from payonce.files.tables import Cell, Row, TableError, heading_key, parse_table
-from payonce.mpesa.constants import CURRENCY, NAIROBI
-from payonce.reconciliation.row_kinds import PHONE, RowKind, RowText, classify
-from payonce.reconciliation.statement_times import read_time
+from payonce.mpesa.constants import CURRENCY
+from payonce.mpesa.statements.row_kinds import PHONE, RowKind, RowText, classify
+from payonce.mpesa.statements.times import read_time
+from payonce.providers.statements import Charge, Line, MaskedAccount, OtherRow, OwnMoveKind, Period, Statement
 from payonce.schemas.masking import mask_numbers
 from payonce.schemas.money import format_minor, to_minor
-
-Period = tuple[datetime, datetime]
-Look = tuple[bool, int, str]  # whether it was paid in, its amount, and the last three digits of its phone
 
 _COLUMNS = {
     "Receipt No.": ["Receipt", "Receipt Number"],
@@ -43,88 +41,8 @@ _REFERENCE = re.compile(r"\bAcc\. ?(\S{1,100})$", re.IGNORECASE)
 _MOST_DETAILS_SHOWN = 140
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
-    """Money that moved between the organisation and someone else."""
-
-    receipt: str
-    at: datetime
-    paid_in: bool
-    amount_minor: int
-    reference: str = ""  # the account reference
-    phone: tuple[str, str] | None = None  # what its mask leaves: the digits after 254, and the last ones
-
-    @property
-    def look(self) -> Look:
-        return self.paid_in, self.amount_minor, self.phone[1][-3:] if self.phone else ""
-
-    @property
-    def evidence_id(self) -> str:
-        return f"statement/{self.receipt}"
-
-    def could_be_to(self, phone: str) -> bool:
-        return bool(self.phone and phone.startswith("254" + self.phone[0]) and phone.endswith(self.phone[1]))
-
-
-@dataclass(frozen=True, slots=True)
-class Charge:
-    receipt: str
-    linked: str  # the payment's receipt, if the charge has another of its own
-    details: str
-    amount_minor: int  # negative if it was given back
-
-
-@dataclass(frozen=True, slots=True)
-class OtherRow:
-    """A row that is neither a payment nor a charge. It is reported, and never matched to a payment."""
-
-    kind: RowKind
-    receipt: str
-    at: datetime
-    paid_in: bool
-    amount_minor: int
-    details: str  # safe to show: shortened, with account numbers masked
-
-
-@dataclass(frozen=True)
-class Statement:
-    name: str
-    lines: list[Line]
-    charges: list[Charge] = field(default_factory=list)
-    own_moves: list[OtherRow] = field(default_factory=list)
-    unknown_rows: list[OtherRow] = field(default_factory=list)
-    # The direction and amount of each row that is neither completed nor failed.
-    unfinished: frozenset[tuple[bool, int]] = frozenset()
-    shortcode: str | None = None
-    of_payments_account: bool = True  # a shortcode's other accounts see only sweeps
-    stated_period: Period | None = None
-    span: Period | None = None  # from its oldest row to its newest
-    totals_checked: bool = False
-
-    def period(self, now: datetime) -> Period | None:
-        """What it says it covers, or else what its rows do. Today's may say that it runs to midnight."""
-        if not self.stated_period:
-            return self.span
-        start, end = self.stated_period
-        return (start, end) if end <= now else self.span and (start, self.span[1])
-
-    @property
-    def proven_period(self) -> Period | None:
-        """It may have been exported before its period ended, and only a row shows that it was not."""
-        if not self.stated_period or not self.span:
-            return None
-        start = self.stated_period[0] if self.totals_checked else max(self.stated_period[0], self.span[0])
-        return start, min(self.stated_period[1], self.span[1])
-
-    def describe(self, now: datetime) -> str:
-        if not (period := self.period(now)):
-            return "no period"
-        start, end = (f"{moment.astimezone(NAIROBI):%Y-%m-%d %H:%M:%S}" for moment in period)
-        return f"{start} to {end} in Nairobi"
-
-
-def read_statement(content: bytes, name: str, own_shortcodes: Collection[str] = ()) -> Statement:
-    """CSV or Excel. Raises TableError, a Fatal, with the row and the cause. Blocks.
+def read_export(content: bytes, name: str, own_shortcodes: Collection[str] = ()) -> Statement:
+    """Reads a CSV or Excel file. Raises TableError, with the row and the cause.
 
     `own_shortcodes` are our shortcodes besides the one in the statement's title.
     """
@@ -135,10 +53,12 @@ def read_statement(content: bytes, name: str, own_shortcodes: Collection[str] = 
         for label, value in pairwise(cell for cell in cells if cell != "")
     }
     figures = [row.cells.get(column, "") for row in table.rows for column in _TOTALS.values()]
-    reader = _Reader(Amounts([*figures, *(titles[key][1] for key in _TOTALS if key in titles)], [CURRENCY]))
+    reader = _RowReader(
+        Amounts([*figures, *(titles[key][1] for key in _TOTALS if key in titles)], [CURRENCY])
+    )
     for row in table.rows:
-        with _at(name, row.number):
-            reader.take(row)
+        with _in_row(name, row.number):
+            reader.add(row)
     shortcode = re.match(r"[0-9]+", str(titles.get("shortcode", (0, ""))[1]))
     ours = {*own_shortcodes, shortcode[0]} if shortcode else own_shortcodes
     rows = _RowsByKind(name, ours)
@@ -146,33 +66,48 @@ def read_statement(content: bytes, name: str, own_shortcodes: Collection[str] = 
         rows.add_receipt(entries)
     for key, column in _TOTALS.items():
         if key in titles:
-            with _at(name, titles[key][0]):
+            with _in_row(name, titles[key][0]):
                 reader.check_total(column, titles[key][1])
     period = _stated_period(titles, name)
-    span = (min(reader.times), max(reader.times)) if reader.times else None
-    for moment in span if span and period else ():
-        # A spreadsheet that takes days for months leaves dates far outside the period.
-        if period and not period[0] - timedelta(days=1) <= moment <= period[1] + timedelta(days=1):
-            with _at(name, reader.times[moment]):
-                raise TableError("its time is outside the statement's period. Export the statement again.")
+    row_period = (min(reader.row_by_time), max(reader.row_by_time)) if reader.row_by_time else None
+    complete_period = None
+    if period and row_period:
+        for moment in row_period:
+            # If a spreadsheet swapped days and months, some dates are now far outside the period.
+            if not period[0] - timedelta(days=1) <= moment <= period[1] + timedelta(days=1):
+                with _in_row(name, reader.row_by_time[moment]):
+                    raise TableError(
+                        "its time is outside the statement's period. Export the statement again."
+                    )
+        complete_period = _complete_period(period, row_period, has_totals=_TOTALS.keys() <= titles.keys())
     account = str(titles.get("account", (0, ""))[1]).lower()
     return Statement(
         name=name,
+        currency=CURRENCY,
         lines=rows.lines,
         charges=rows.charges,
-        own_moves=rows.own_moves,
-        unknown_rows=rows.unknown,
+        other_rows=rows.other_rows,
         unfinished=frozenset(reader.unfinished),
-        shortcode=shortcode[0] if shortcode else None,
-        of_payments_account="utility" in account or "merchant" in account,
+        account=shortcode[0] if shortcode else None,
+        # A shortcode's other accounts, such as the Working Account, show only our own transfers.
+        lists_payments="utility" in account or "merchant" in account,
         stated_period=period,
-        span=span,
-        totals_checked=_TOTALS.keys() <= titles.keys(),
+        row_period=row_period,
+        complete_period=complete_period,
     )
 
 
+def _complete_period(stated: Period, rows: Period, has_totals: bool) -> Period:
+    """The file may have been exported before its period ended, so it is complete only up to its newest row.
+
+    Without totals that add up, its oldest rows may have been cut off too.
+    """
+    return stated[0] if has_totals else max(stated[0], rows[0]), min(stated[1], rows[1])
+
+
 @contextmanager
-def _at(name: str, row: int) -> Iterator[None]:
+def _in_row(name: str, row: int) -> Iterator[None]:
+    """Adds the file's name and the row's number to an error."""
     try:
         yield
     except (TableError, ValueError) as error:
@@ -182,13 +117,13 @@ def _at(name: str, row: int) -> Iterator[None]:
 def _stated_period(titles: Mapping[str, tuple[int, Cell]], name: str) -> Period | None:
     if "from" not in titles or "to" not in titles:
         return None
-    with _at(name, titles["from"][0]):
+    with _in_row(name, titles["from"][0]):
         return read_time(titles["from"][1]), read_time(titles["to"][1])
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
-    """A completed row. Its kind is decided later, together with the other rows of its receipt."""
+class _CompletedRow:
+    """Its kind is decided later, together with the other rows of its receipt."""
 
     row: int = field(compare=False)
     receipt: str
@@ -200,19 +135,20 @@ class _Entry:
 
 
 class _RowsByKind:
+    """Sorts the completed rows into lines, charges and other rows."""
+
     def __init__(self, name: str, own_shortcodes: Collection[str]) -> None:
         self._name = name
         self._own_shortcodes = own_shortcodes
         self.lines: list[Line] = []
         self.charges: list[Charge] = []
-        self.own_moves: list[OtherRow] = []
-        self.unknown: list[OtherRow] = []
+        self.other_rows: list[OtherRow] = []
 
-    def add_receipt(self, entries: Collection[_Entry]) -> None:
+    def add_receipt(self, entries: Collection[_CompletedRow]) -> None:
         kinds = classify([entry.text for entry in entries], self._own_shortcodes)
         seen: set[RowText] = set()
         for entry, kind in zip(entries, kinds, strict=True):
-            with _at(self._name, entry.row):
+            with _in_row(self._name, entry.row):
                 if kind is RowKind.PAYMENT and entry.text in seen:
                     raise TableError(
                         f"receipt {entry.receipt} is on an earlier row too, as a different payment."
@@ -220,32 +156,37 @@ class _RowsByKind:
                 seen.add(entry.text)
                 self._add(entry, kind)
 
-    def _add(self, entry: _Entry, kind: RowKind) -> None:
+    def _add(self, entry: _CompletedRow, kind: RowKind) -> None:
         text = entry.text
         movement = entry.receipt, entry.at, text.paid_in, entry.amount_minor
         if kind is RowKind.PAYMENT:
             if not entry.amount_minor:
                 raise TableError("it is completed, and has no amount in Paid In or Withdrawn.")
             phone = PHONE.search(text.other_party) or PHONE.search(text.details)
-            self.lines.append(Line(*movement, entry.reference, (phone[1], phone[2]) if phone else None))
+            counterparty = MaskedAccount(f"254{phone[1]}", phone[2]) if phone else None
+            self.lines.append(Line(*movement, entry.reference, counterparty))
         elif kind is RowKind.CHARGE:
             taken = -entry.amount_minor if text.paid_in else entry.amount_minor
-            self.charges.append(Charge(entry.receipt, entry.linked, text.details.lower(), taken))
+            self.charges.append(Charge(entry.receipt, taken, entry.linked))
         elif entry.amount_minor:
             shown = "".join(filter(str.isprintable, mask_numbers(text.details or text.reason_type)))
-            rows = self.unknown if kind is RowKind.UNKNOWN else self.own_moves
-            rows.append(OtherRow(kind, *movement, shown[:_MOST_DETAILS_SHOWN]))
+            own_move = None if kind is RowKind.UNKNOWN else OwnMoveKind(kind)
+            self.other_rows.append(OtherRow(own_move, *movement, shown[:_MOST_DETAILS_SHOWN]))
 
 
-class _Reader:
+class _RowReader:
+    """Checks each row's cells, and gathers the completed rows by receipt."""
+
     def __init__(self, amounts: Amounts) -> None:
         self._amounts = amounts
         self._sums = dict.fromkeys(_TOTALS.values(), 0)
-        self.by_receipt: dict[str, dict[_Entry, None]] = defaultdict(dict)  # a row pasted twice counts once
+        self.by_receipt: dict[str, dict[_CompletedRow, None]] = defaultdict(
+            dict
+        )  # a row pasted twice counts once
         self.unfinished: set[tuple[bool, int]] = set()
-        self.times: dict[datetime, int] = {}  # with a row that has each
+        self.row_by_time: dict[datetime, int] = {}
 
-    def take(self, row: Row) -> None:
+    def add(self, row: Row) -> None:
         if row.fault:
             raise TableError(row.fault)
         receipt, status, details, reason_type, other_party = (
@@ -268,13 +209,13 @@ class _Reader:
         if not _RECEIPT.fullmatch(receipt):
             raise TableError(f"{receipt[:40]!r} is not an M-Pesa receipt.")
         at = read_time(row["Completion Time"])
-        self.times[at] = row.number
+        self.row_by_time[at] = row.number
         self._sums["Paid In" if paid_in else "Withdrawn"] += amount_minor
         written = _REFERENCE.search(details)
         reference = (row.text("A/C No.") or (written[1] if written else "")).upper()
         text = RowText(paid_in, amount_minor, details, reason_type, other_party)
         linked = row.text("Linked Transaction ID").upper()
-        entry = _Entry(row.number, receipt, at, amount_minor, text, reference, linked)
+        entry = _CompletedRow(row.number, receipt, at, amount_minor, text, reference, linked)
         self.by_receipt[receipt].setdefault(entry)
 
     def check_total(self, column: str, stated: Cell) -> None:

@@ -1,0 +1,1 @@
+"""Reads the statements that M-Pesa's organisation portal exports."""
