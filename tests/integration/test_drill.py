@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from payonce.local.drill.plan import KINDS, MISBEHAVIOUR, SERVICES, Fault
-from payonce.local.drill.rig import Rig
+from payonce.local.drill.drill_stack import DrillStack
+from payonce.local.drill.plan import KINDS, MISBEHAVIOUR, SERVICES, PlannedFault
 from payonce.local.drill.run import exercise
 from payonce.local.simulators.client import Simulator
 from tests.support import eventually
@@ -45,8 +45,10 @@ def restarted(open_stack):
         "PAYONCE_RECOVERY_SCHEDULE_SECONDS": "[1,1,1,3,10]",
     }
     with open_stack(processes=SERVICES, copies=2, environment=timings) as stack:
-        restarts = [Fault(1 + place, "rolling_restart", service) for place, service in enumerate(SERVICES)]
-        yield stack, exercise(Rig(stack), restarts, seed=1, seconds=8, rate=60, report=print)
+        restarts = [
+            PlannedFault(1 + place, "rolling_restart", service) for place, service in enumerate(SERVICES)
+        ]
+        yield stack, exercise(DrillStack(stack), restarts, seed=1, seconds=8, rate=60, report=print)
 
 
 def once_unknown(stack):

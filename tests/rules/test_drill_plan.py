@@ -1,7 +1,7 @@
 import pytest
 
 from payonce.local.drill.plan import KINDS, LEASE_SECONDS, MISBEHAVIOUR, SERVICES, plan
-from payonce.local.drill.recovery_times import Probe, Strike, by_kind, recoveries
+from payonce.local.drill.recovery_times import AppliedFault, TimedBatch, by_kind, recoveries
 from payonce.local.drill.verdict import Movement
 from payonce.local.simulators.behaviours import BEHAVIOURS
 
@@ -31,19 +31,23 @@ def test_one_kind_alone_goes_round_the_services():
 def test_recovery_lasts_until_nearly_all_of_a_later_batch_is_paid():
     ids = [str(number) for number in range(20)]
     # A batch from before the fault proves nothing, nor do the partitions that never stopped.
-    probes = [Probe(9, ["early"]), Probe(11, ids)]
+    batches = [TimedBatch(9, ["early"]), TimedBatch(11, ids)]
     times = [11.5] * 15 + [17] * 4 + [40]
     movements = [
         Movement("early", -1, 10.5),
         *(Movement(id_, -1, at) for id_, at in zip(ids, times, strict=True)),
     ]
-    strikes = [Strike("sigkill", 10, 10), Strike("wrong_keys", 12, 12), Strike("sigkill", 50, 50)]
-    assert [(one.seconds, one.alone) for one in recoveries(strikes, probes, movements)] == [
+    faults = [
+        AppliedFault("sigkill", 10, 10),
+        AppliedFault("wrong_keys", 12, 12),
+        AppliedFault("sigkill", 50, 50),
+    ]
+    assert [(one.seconds, one.alone) for one in recoveries(faults, batches, movements)] == [
         (7, True),
         (None, True),
     ]
 
-    overlapping = recoveries([strikes[0], Strike("read_only", 8, 11)], probes, movements)
+    overlapping = recoveries([faults[0], AppliedFault("read_only", 8, 11)], batches, movements)
     assert by_kind(overlapping) == [
         {"kind": "sigkill", "faults": 1, "median": 7, "longest": 7, "alone": None},
         {"kind": "read_only", "faults": 1, "median": 6, "longest": 6, "alone": None},

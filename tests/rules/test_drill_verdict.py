@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from payonce.local.drill.verdict import Balance, Difference, Facts, Movement, Order, judge
+from payonce.local.drill.verdict import Balance, Difference, Facts, Movement, SentPayment, judge
 
 WALLET = ("payroll", "USD")
 
 
 def payout(*told, intent="order 1", accepted=True):
-    return Order(intent, WALLET, -100, accepted, set(told))
+    return SentPayment(intent, WALLET, -100, accepted, set(told))
 
 
 def books(posted, pending=0):
@@ -58,7 +58,7 @@ SOUND = {
     "a case that was never paid": replace(CASE, movements=[]),
     "a collection's case sets nothing aside": replace(
         CASE,
-        orders={"a": Order("a", WALLET, 100, True)},
+        orders={"a": SentPayment("a", WALLET, 100, True)},
         movements=[Movement("a", 100)],
         balances=books(1000),
     ),

@@ -55,7 +55,7 @@ def drill(
 
     seed = secrets.randbelow(1_000_000) if seed is None else seed
     note(f"Seed {seed}")
-    logging.getLogger("kafka").disabled = True  # the drill's own clients would report each broker it kills
+    logging.getLogger("kafka").disabled = True  # or the drill's own clients would log each killed broker
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = run.drill(seed, seconds=minutes * 60, rate=rate, brokers=brokers, only=only or (), report=note)
     if as_json:

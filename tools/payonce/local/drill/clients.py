@@ -1,4 +1,4 @@
-"""Merchants and upstream systems that send mixed traffic, keep the retry rules, and log all they are told."""
+"""Plays merchants and upstream systems. They send payments, retry correctly, and log every answer."""
 
 import asyncio
 import json
@@ -11,8 +11,8 @@ from typing import Any
 
 import aiohttp
 
-from payonce.local.drill.recovery_times import Probe
-from payonce.local.drill.verdict import Order, Wallet
+from payonce.local.drill.recovery_times import TimedBatch
+from payonce.local.drill.verdict import SentPayment, Wallet
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.runtime.errors import Outage
 from payonce.runtime.producer import Outgoing, Producer
@@ -26,13 +26,13 @@ PAYROLL, WAGES, SHOP, PETTY_CASH = ("payroll", "USD"), ("payroll", "KES"), ("sho
 # Petty cash runs out early, so that the ledger refuses some payments. The shop starts with nothing.
 DEPOSITS_MINOR = {PAYROLL: 10**11, WAGES: 10**12, SHOP: 0, PETTY_CASH: 500_00}
 
-_REPEATED = 0.1  # of requests: sent twice at once, to either copy
-_FORCED = 0.03  # of counterparties
+_REPEATED = 0.1  # the share of requests that are sent twice at once
+_FORCED = 0.03  # the share of payments that go to a forcing account
 _FORCING = ("rejected", "rejected", "rejected_later", "callback_lost", "slow_to_answer")
 
 
 class Clients:
-    """Each order is a function of the seed and its number."""
+    """The same seed gives the same payments in the same order."""
 
     def __init__(
         self,
@@ -42,19 +42,19 @@ class Clients:
         merchant_id: str,
         seed: int,
     ) -> None:
-        self.orders: dict[str, Order] = {}
-        self.probes: list[Probe] = []
+        self.orders: dict[str, SentPayment] = {}
+        self.timed_batches: list[TimedBatch] = []
         self.busy: set[asyncio.Task[None]] = set()
         self._http = http
         self._urls = urls
         self._producer = producer
         self._merchant_id = merchant_id
-        self._dice = Random(f"traffic {seed}")
+        self._chance = Random(f"traffic {seed}")
 
     async def send_mix(self, rate: float, seconds: float) -> None:
-        """Starts `rate` payments a second, however slowly they are answered. Refunds come on top."""
+        """Starts `rate` payments a second, however slowly they are answered. Refunds are extra."""
         size = max(10, min(50, int(rate / 5)))
-        # What a client does, how many payments that makes, and its share of them all.
+        # Each row is an action, the number of payments that it makes, and its share of all payments.
         mix: list[tuple[Callable[[Random, int], Coroutine[Any, Any, None]], int, float]] = [
             (self._pay_suppliers, size, 0.55),
             (self._pay_wages, size, 0.2),
@@ -66,17 +66,18 @@ class Clients:
         weights = [share / count for _, count, share in mix]
         started, sent = time.monotonic(), 0
         while sent < rate * seconds:
-            [(act, count, _)] = self._dice.choices(mix, weights)
-            self._start(act(Random(self._dice.random()), count))
+            [(act, count, _)] = self._chance.choices(mix, weights)
+            self._start(act(Random(self._chance.random()), count))
             sent += count
             await asyncio.sleep(started + sent / rate - time.monotonic())
 
-    def send_probe(self) -> None:
-        self._start(self._pay_suppliers(Random(self._dice.random()), 10))
+    def send_timed_batch(self) -> None:
+        self._start(self._pay_suppliers(Random(self._chance.random()), 10))
 
     def hear(self, payment: Mapping[str, Any]) -> None:
-        if payment["status"] in FINAL and (order := self.orders.get(payment["paymentId"])):
-            order.told.add((payment["version"], payment["status"]))
+        """Logs a final status that a client was shown."""
+        if payment["status"] in FINAL and (sent := self.orders.get(payment["paymentId"])):
+            sent.statuses_seen.add((payment["version"], payment["status"]))
 
     async def produce(self, records: Sequence[Outgoing]) -> None:
         while True:
@@ -85,9 +86,9 @@ class Clients:
                 return
             await asyncio.sleep(0.5)
 
-    async def request_by_kafka(self, dice: Random, count: int, *, wrong_keys: bool = False) -> list[Json]:
-        """As an upstream system would, with no library of ours."""
-        wallet = dice.choice((PAYROLL, WAGES))
+    async def request_by_kafka(self, chance: Random, count: int, *, wrong_keys: bool = False) -> list[Json]:
+        """Writes the requests by hand, as an upstream system would, without Payonce's own models."""
+        wallet = chance.choice((PAYROLL, WAGES))
         requests = [
             {
                 "schemaVersion": 1,
@@ -100,14 +101,16 @@ class Clients:
                 "currency": wallet[1],
                 "counterparty": {"account": account, "name": "Zawadi Mfano"},
             }
-            for id_, amount_minor, account in self._payouts(dice, wallet, count)
+            for id_, amount_minor, account in self._payouts(chance, wallet, count)
         ]
-        # With wrong keys each goes twice, so that two copies of the processor may meet it at once.
+        # With wrong keys, each request goes twice, so that two processors may get it at the same time.
         await self.produce(
             [
                 Outgoing(Topic.PAYMENT_REQUESTED, key, json.dumps(request))
                 for request in requests
-                for key in ((_new_id(dice), _new_id(dice)) if wrong_keys else (str(request["paymentId"]),))
+                for key in (
+                    (_new_id(chance), _new_id(chance)) if wrong_keys else (str(request["paymentId"]),)
+                )
             ]
         )
         for request in requests:
@@ -116,7 +119,7 @@ class Clients:
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         def forget(task: asyncio.Task[None]) -> None:
-            # One that raised is kept, so that whoever waits for the clients meets its error.
+            # A task that raised is kept, so that the drill sees its error when it waits for the clients.
             if task.cancelled() or not task.exception():
                 self.busy.discard(task)
 
@@ -124,81 +127,90 @@ class Clients:
         self.busy.add(task)
         task.add_done_callback(forget)
 
-    async def _pay_suppliers(self, dice: Random, count: int) -> None:
-        batch = self._batch(dice, PAYROLL, count)
-        self.probes.append(Probe(time.time(), [payment["paymentId"] for payment in batch["payments"]]))
-        await self._send_batch(dice, batch)
+    async def _pay_suppliers(self, chance: Random, count: int) -> None:
+        batch = self._batch(chance, PAYROLL, count)
+        self.timed_batches.append(
+            TimedBatch(time.time(), [payment["paymentId"] for payment in batch["payments"]])
+        )
+        await self._send_batch(chance, batch)
 
-    async def _pay_wages(self, dice: Random, count: int) -> None:
-        await self._send_batch(dice, self._batch(dice, WAGES, count))
+    async def _pay_wages(self, chance: Random, count: int) -> None:
+        await self._send_batch(chance, self._batch(chance, WAGES, count))
 
-    async def _pay_from_petty_cash(self, dice: Random, count: int) -> None:
-        await self._send_batch(dice, self._batch(dice, PETTY_CASH, count))
+    async def _pay_from_petty_cash(self, chance: Random, count: int) -> None:
+        await self._send_batch(chance, self._batch(chance, PETTY_CASH, count))
 
-    async def _pay_by_kafka(self, dice: Random, count: int) -> None:
-        await self.request_by_kafka(dice, count)
+    async def _pay_by_kafka(self, chance: Random, count: int) -> None:
+        await self.request_by_kafka(chance, count)
 
-    async def _pay_and_cancel(self, dice: Random, count: int) -> None:
-        """The cancel races the batch. One dated far ahead stays unresolved if its cancel is lost."""
-        batch = self._batch(dice, dice.choice((PAYROLL, WAGES)), count)
+    async def _pay_and_cancel(self, chance: Random, count: int) -> None:
+        """Sends a batch and its cancel together. A batch dated far ahead never ends without its cancel."""
+        batch = self._batch(chance, chance.choice((PAYROLL, WAGES)), count)
         paths = [f"/api/PaymentBatches/{batch['batchId']}/cancel"]
-        if (style := dice.random()) < 0.25:
+        if (style := chance.random()) < 0.25:
             batch["settlementDate"] = "2999-01-01"
         elif style < 0.5:
             paths = [f"/api/Payments/{payment['paymentId']}/cancel" for payment in batch["payments"][:5]]
 
         async def cancel(path: str, key: str, after: float) -> None:
             await asyncio.sleep(after)
-            await self._post(dice, path, {}, key)
+            await self._post(chance, path, {}, key)
 
-        cancels = [cancel(path, _new_id(dice), dice.uniform(0, 0.3)) for path in paths]
-        await asyncio.gather(self._send_batch(dice, batch), *cancels)
+        cancels = [cancel(path, _new_id(chance), chance.uniform(0, 0.3)) for path in paths]
+        await asyncio.gather(self._send_batch(chance, batch), *cancels)
 
-    async def _sell(self, dice: Random, _: int) -> None:
-        """A collection, sometimes refunded. Either may be asked for twice, under different keys."""
-        reference, amount_minor = _new_id(dice), _amount_minor(dice, "KES")
+    async def _sell(self, chance: Random, _: int) -> None:
+        """Collects, and sometimes refunds. Either may be asked for twice, under different keys."""
+        reference, amount_minor = _new_id(chance), _amount_minor(chance, "KES")
         sale = {
             "kind": "collection",
             "walletId": SHOP[0],
             "amount": _major(amount_minor),
             "currency": "KES",
-            "counterparty": {"account": _account(dice, "KES")},
+            "counterparty": {"account": _account(chance, "KES")},
             "reference": reference,
         }
-        taps, refunds = dice.choice((1, 1, 1, 1, 2)), dice.choice((0, 0, 0, 0, 1, 2))
-        keys = [_new_id(dice) for _ in range(taps + refunds)]
+        collections, refunds = chance.choice((1, 1, 1, 1, 2)), chance.choice((0, 0, 0, 0, 1, 2))
+        keys = [_new_id(chance) for _ in range(collections + refunds)]
         collect = (
-            self._pay_one(dice, "/api/Payments", sale, key, reference, amount_minor) for key in keys[:taps]
+            self._pay_one(chance, "/api/Payments", sale, key, reference, amount_minor)
+            for key in keys[:collections]
         )
         for paid in filter(None, await asyncio.gather(*collect)):
             path = f"/api/Payments/{paid}/refund"
             await asyncio.gather(
-                *(self._pay_one(dice, path, {}, key + paid, path, -amount_minor) for key in keys[taps:])
+                *(
+                    self._pay_one(chance, path, {}, key + paid, path, -amount_minor)
+                    for key in keys[collections:]
+                )
             )
 
     async def _pay_one(
-        self, dice: Random, path: str, body: Json, key: str, intent: str, change_minor: int
+        self, chance: Random, path: str, body: Json, key: str, intent: str, change_minor: int
     ) -> str | None:
-        """The payment's id, if it is seen to succeed."""
-        # Logged before it is sent, since a try that gets no answer may be carried out.
+        """Returns the payment's id if the client sees it succeed."""
+        # It is logged before it is sent, because Payonce may carry out a request that gets no answer.
         id_ = derive_id("payment", self._merchant_id, key)
-        self.orders[id_] = Order(intent, SHOP, change_minor)
-        answers = await self._post(dice, path, body, key)
+        self.orders[id_] = SentPayment(intent, SHOP, change_minor)
+        answers = await self._post(chance, path, body, key)
         for answer in answers:
-            self.orders.setdefault(answer["paymentId"], Order(intent, SHOP, change_minor)).accepted = True
-        if answers and (payment := await self._get(dice, f"/api/Payments/{id_}?wait=20")):
+            self.orders.setdefault(
+                answer["paymentId"], SentPayment(intent, SHOP, change_minor)
+            ).accepted = True
+        if answers and (payment := await self._get(chance, f"/api/Payments/{id_}?wait=20")):
             self.hear(payment)
             return id_ if payment["status"] == "succeeded" else None
         return None
 
-    def _payouts(self, dice: Random, wallet: Wallet, count: int) -> list[tuple[str, int, str]]:
+    def _payouts(self, chance: Random, wallet: Wallet, count: int) -> list[tuple[str, int, str]]:
         payouts = [
-            (_new_id(dice), _amount_minor(dice, wallet[1]), _account(dice, wallet[1])) for _ in range(count)
+            (_new_id(chance), _amount_minor(chance, wallet[1]), _account(chance, wallet[1]))
+            for _ in range(count)
         ]
-        self.orders.update((id_, Order(id_, wallet, -amount_minor)) for id_, amount_minor, _ in payouts)
+        self.orders.update((id_, SentPayment(id_, wallet, -amount_minor)) for id_, amount_minor, _ in payouts)
         return payouts
 
-    def _batch(self, dice: Random, wallet: Wallet, count: int) -> Json:
+    def _batch(self, chance: Random, wallet: Wallet, count: int) -> Json:
         payments = [
             {
                 "paymentId": id_,
@@ -207,63 +219,65 @@ class Clients:
                 "currency": wallet[1],
                 "amount": _major(amount_minor),
             }
-            for id_, amount_minor, account in self._payouts(dice, wallet, count)
+            for id_, amount_minor, account in self._payouts(chance, wallet, count)
         ]
-        return {"batchId": _new_id(dice), "treasuryAccountId": wallet[0], "payments": payments}
+        return {"batchId": _new_id(chance), "treasuryAccountId": wallet[0], "payments": payments}
 
-    async def _send_batch(self, dice: Random, batch: Json) -> None:
-        if not await self._post(dice, "/api/PaymentBatches", batch, batch["batchId"]):
+    async def _send_batch(self, chance: Random, batch: Json) -> None:
+        if not await self._post(chance, "/api/PaymentBatches", batch, batch["batchId"]):
             raise RuntimeError(f"Ingest refused batch {batch['batchId']}, which is valid")
         for payment in batch["payments"]:
             self.orders[payment["paymentId"]].accepted = True
-        # One early look: an outcome that is shown and then lost would be shown about now.
-        await asyncio.sleep(dice.uniform(0.2, 1.5))
-        if page := await self._get(dice, f"/api/PaymentBatches/{batch['batchId']}"):
+        # Look once, soon. If Payonce shows an outcome that a fault then erases, it would show it about now.
+        await asyncio.sleep(chance.uniform(0.2, 1.5))
+        if page := await self._get(chance, f"/api/PaymentBatches/{batch['batchId']}"):
             for payment in page["payments"]:
                 self.hear(payment)
 
-    async def _post(self, dice: Random, path: str, body: Json, key: str) -> list[Json]:
-        """The answers that accepted it. Each try has the same ids and key."""
+    async def _post(self, chance: Random, path: str, body: Json, key: str) -> list[Json]:
+        """Retries with the same ids and key until it is answered. Returns the answers that accepted it."""
 
         async def until_answered() -> Json | None:
             pause = 0.2
             while True:
                 with suppress(aiohttp.ClientError, TimeoutError):
                     async with self._http.post(
-                        dice.choice(self._urls) + path,
+                        chance.choice(self._urls) + path,
                         json=body,
                         headers={"Idempotency-Key": key},
                         timeout=aiohttp.ClientTimeout(total=4),
                     ) as response:
                         if response.status < 500 and "Retry-After" not in response.headers:
                             return dict(await response.json()) if response.ok else None
-                await asyncio.sleep(pause * dice.uniform(0.5, 1.5))
+                await asyncio.sleep(pause * chance.uniform(0.5, 1.5))
                 pause = min(2 * pause, 2)
 
-        tries = [until_answered() for _ in range(1 + (dice.random() < _REPEATED))]
+        tries = [until_answered() for _ in range(1 + (chance.random() < _REPEATED))]
         return [answer for answer in await asyncio.gather(*tries) if answer]
 
-    async def _get(self, dice: Random, path: str) -> Json | None:
+    async def _get(self, chance: Random, path: str) -> Json | None:
         with suppress(aiohttp.ClientError, TimeoutError):
-            async with self._http.get(dice.choice(self._urls) + path) as response:
+            async with self._http.get(chance.choice(self._urls) + path) as response:
                 return dict(await response.json()) if response.ok else None
         return None
 
 
-def _new_id(dice: Random) -> str:
-    return derive_id("drill", dice.getrandbits(128))
+def _new_id(chance: Random) -> str:
+    return derive_id("drill", chance.getrandbits(128))
 
 
-def _amount_minor(dice: Random, currency: str) -> int:
-    return dice.randint(1, 50_00) if currency == "USD" else dice.randint(10, 5000) * 100
+def _amount_minor(chance: Random, currency: str) -> int:
+    return chance.randint(1, 50_00) if currency == "USD" else chance.randint(10, 5000) * 100
 
 
 def _major(amount_minor: int) -> str:
     return str(Decimal(amount_minor).scaleb(-2))
 
 
-def _account(dice: Random, currency: str) -> str:
-    if dice.random() < _FORCED:
-        forcing = FORCING_ACCOUNTS[dice.choice(_FORCING)]
+def _account(chance: Random, currency: str) -> str:
+    if chance.random() < _FORCED:
+        forcing = FORCING_ACCOUNTS[chance.choice(_FORCING)]
         return forcing.bank_account if currency == "USD" else forcing.phone
-    return f"account-{dice.randrange(10**6)}" if currency == "USD" else f"254700{dice.randrange(10**6):06}"
+    return (
+        f"account-{chance.randrange(10**6)}" if currency == "USD" else f"254700{chance.randrange(10**6):06}"
+    )

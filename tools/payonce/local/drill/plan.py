@@ -1,4 +1,4 @@
-"""What breaks and when: a pure function of the seed."""
+"""Decides what the drill breaks, and when. The same seed gives the same plan."""
 
 import itertools
 from collections.abc import Sequence
@@ -10,10 +10,10 @@ from payonce.local.simulators.behaviours import BEHAVIOURS
 SERVICES = ("ingest", "processor", "recovery", "ledger")
 LEASE_SECONDS = 5
 
-# The kinds that can stop payments flowing, each with the least and most seconds that it lasts.
+# The kinds of fault that can stop payments. Each has the least and the most seconds that it lasts.
 DISRUPTIONS = {
     "sigkill": (0, 0),
-    "sigstop": (LEASE_SECONDS + 1, 12),  # the longest outlast a frozen copy's locks too
+    "sigstop": (LEASE_SECONDS + 1, 12),  # after the longest, the frozen copy has lost its locks too
     "rolling_restart": (0, 0),
     "broker_kill": (0, 1),
     "leader_loss": (4, 8),
@@ -37,58 +37,63 @@ _APART_SECONDS = 15
 
 
 @dataclass(frozen=True, order=True)
-class Fault:
+class PlannedFault:
     at: float  # seconds after the traffic starts
     kind: str
     target: str = ""  # a copy, a service, or a behaviour of the simulators
     seconds: float = 0
 
 
-def plan(seed: int, seconds: float, brokers: int = 1, only: Sequence[str] = ()) -> list[Fault]:
-    """Every kind in each round of about a minute; or else `only` these kinds, one at a time."""
-    dice = Random(seed)
+def plan(seed: int, seconds: float, brokers: int = 1, only: Sequence[str] = ()) -> list[PlannedFault]:
+    """Plans every kind of fault in each minute. With `only`, it plans just those kinds, one at a time."""
+    chance = Random(seed)
     if only:
         count = max(len(only), int(seconds / _APART_SECONDS))
         return [
-            _fault(dice, seconds * (place + 0.2) / count, kind, SERVICES[(1 + place // len(only)) % 4])
+            _fault(chance, seconds * (place + 0.2) / count, kind, SERVICES[(1 + place // len(only)) % 4])
             for place, kind in zip(range(count), itertools.cycle(only))
         ]
     rounds = max(1, round(seconds / _ROUND_SECONDS))
     length = seconds / rounds
     return sorted(
-        fault for number in range(rounds) for fault in _round(dice, number * length, length, brokers)
+        fault for number in range(rounds) for fault in _round(chance, number * length, length, brokers)
     )
 
 
-def _round(dice: Random, start: float, length: float, brokers: int) -> list[Fault]:
-    """A lone SIGKILL, then four waves of overlapping faults.
+def _round(chance: Random, start: float, length: float, brokers: int) -> list[PlannedFault]:
+    """Plans one SIGKILL by itself, and then four waves of overlapping faults.
 
-    Spread evenly they would keep the stack down, and a fault that meets no payment tests nothing.
+    If the faults were spread evenly, the stack would always be down. No payment would be in progress
+    when a fault came, so the fault would test nothing.
     """
     stores = ["broker_kill" if brokers == 1 else "leader_loss", "postgres_kill", "read_only", "failover"]
     others = [kind for kind in DISRUPTIONS if kind not in (*stores, "broker_kill", "leader_loss")]
-    dice.shuffle(stores)
-    dice.shuffle(others)
-    faults = [_fault(dice, start + length * 0.04, "sigkill", "processor")]
+    chance.shuffle(stores)
+    chance.shuffle(others)
+    faults = [_fault(chance, start + length * 0.04, "sigkill", "processor")]
     for place, kind in enumerate(stores + others):
-        faults.append(_fault(dice, start + length * (0.2 + place % 4 * 0.19 + dice.uniform(0, 0.04)), kind))
+        faults.append(
+            _fault(chance, start + length * (0.2 + place % 4 * 0.19 + chance.uniform(0, 0.04)), kind)
+        )
     for kind in BAD_RECORDS * 2:
-        faults.append(Fault(round(start + length * dice.uniform(0.1, 0.95), 2), kind))
+        faults.append(PlannedFault(round(start + length * chance.uniform(0.1, 0.95), 2), kind))
     for behaviour in BEHAVIOURS:
-        # A behaviour stays armed until it meets its calls, and those that meet queries need longest.
+        # A behaviour stays armed until its calls come. Queries are rare, so those are armed earlier.
         latest = 0.3 if BEHAVIOURS[behaviour].calls == ("query",) else 0.75
-        faults.append(Fault(round(start + length * dice.uniform(0, latest), 2), MISBEHAVIOUR, behaviour))
+        faults.append(
+            PlannedFault(round(start + length * chance.uniform(0, latest), 2), MISBEHAVIOUR, behaviour)
+        )
     return faults
 
 
-def _fault(dice: Random, at: float, kind: str, service: str | None = None) -> Fault:
-    # The processor moves the money, so it is struck twice as often.
-    service = service or dice.choice((*SERVICES, "processor"))
+def _fault(chance: Random, at: float, kind: str, service: str | None = None) -> PlannedFault:
+    # The processor moves the money, so it is chosen twice as often.
+    service = service or chance.choice((*SERVICES, "processor"))
     target = ""
     if kind in ("sigkill", "sigstop"):
-        target = dice.choice([service, f"{service}-2"])
+        target = chance.choice([service, f"{service}-2"])
     elif kind == "rolling_restart":
         target = service
     elif kind == MISBEHAVIOUR:
-        target = dice.choice(list(BEHAVIOURS))
-    return Fault(round(at, 2), kind, target, round(dice.uniform(*DISRUPTIONS.get(kind, (0, 0))), 2))
+        target = chance.choice(list(BEHAVIOURS))
+    return PlannedFault(round(at, 2), kind, target, round(chance.uniform(*DISRUPTIONS.get(kind, (0, 0))), 2))

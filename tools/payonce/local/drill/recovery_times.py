@@ -1,4 +1,4 @@
-"""How long payments took to flow again after each kind of fault. Pure."""
+"""Works out how long payments took to flow again after each kind of fault."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,58 +9,59 @@ from payonce.local.drill.plan import DISRUPTIONS
 from payonce.local.drill.verdict import Movement
 from payonce.schemas.base import Model
 
-# More than three partitions of four can supply, and few enough to pass over a payment that is slow.
+# This share of a batch must be paid. It is over 3/4, so all four partitions must be working.
+# It is under 1, so a single slow payment does not count.
 _SHARE = 0.9
 
 
-class Strike(NamedTuple):
+class AppliedFault(NamedTuple):
     kind: str
     began: float
-    ended: float  # for a kill, when the process was started again, not when it was ready
+    ended: float  # after a kill, this is when the process was started again, not when it was ready
 
 
-class Probe(NamedTuple):
+class TimedBatch(NamedTuple):
     """A batch that shows whether payments flow."""
 
     sent_at: float
     payment_ids: Sequence[str]
 
 
-class Recovery(Model):
+class RecoveryTime(Model):
     kind: str
     seconds: float | None  # None if payments never flowed again
-    alone: bool  # no other fault was at work meanwhile
+    alone: bool  # whether no other fault overlapped this one
 
 
 def recoveries(
-    strikes: Iterable[Strike], probes: Iterable[Probe], movements: Iterable[Movement]
-) -> list[Recovery]:
-    """From a fault's end until nine tenths of some batch that was sent after it had been paid."""
+    faults: Iterable[AppliedFault], batches: Iterable[TimedBatch], movements: Iterable[Movement]
+) -> list[RecoveryTime]:
+    """Each time runs from the fault's end until nine tenths of a batch sent after that are paid."""
     paid_at = {movement.payment_id: movement.at for movement in movements}
     flows = []
-    for probe in probes:
-        if times := sorted(paid_at[id_] for id_ in probe.payment_ids if id_ in paid_at):
-            flows.append((probe.sent_at, times[int(_SHARE * len(times))]))
+    for batch in batches:
+        if times := sorted(paid_at[id_] for id_ in batch.payment_ids if id_ in paid_at):
+            flows.append((batch.sent_at, times[int(_SHARE * len(times))]))
     spans = [
-        (strike, min((flowed for sent, flowed in flows if sent >= strike.ended), default=float("inf")))
-        for strike in strikes
-        if strike.kind in DISRUPTIONS
+        (fault, min((flowed for sent, flowed in flows if sent >= fault.ended), default=float("inf")))
+        for fault in faults
+        if fault.kind in DISRUPTIONS
     ]
     return [
-        Recovery(
-            kind=strike.kind,
-            seconds=None if over == float("inf") else round(over - strike.ended, 1),
+        RecoveryTime(
+            kind=fault.kind,
+            seconds=None if recovered_at == float("inf") else round(recovered_at - fault.ended, 1),
             alone=not any(
-                other is not strike and other.began < over and strike.began < its_over
-                for other, its_over in spans
+                other is not fault and other.began < recovered_at and fault.began < other_recovered_at
+                for other, other_recovered_at in spans
             ),
         )
-        for strike, over in spans
+        for fault, recovered_at in spans
     ]
 
 
-def by_kind(found: Iterable[Recovery]) -> list[dict[str, object]]:
-    """A row for each kind: how many, the median and longest seconds, and the longest of those alone."""
+def by_kind(found: Iterable[RecoveryTime]) -> list[dict[str, object]]:
+    """Returns for each kind the count, the median and longest times, and the longest with no overlap."""
     kinds = defaultdict(list)
     for recovery in found:
         kinds[recovery.kind].append(recovery)

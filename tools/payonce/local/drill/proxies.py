@@ -14,8 +14,8 @@ State = Literal["up", "cut", "stall"]
 
 
 @contextmanager
-def switchboard() -> Iterator[asyncio.AbstractEventLoop]:
-    """The loop that lines run on. It has a thread of its own, since starting a stack blocks."""
+def proxy_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    """Yields the event loop for the proxies. It has its own thread, because starting a stack blocks."""
     loop = uvloop.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
@@ -27,8 +27,8 @@ def switchboard() -> Iterator[asyncio.AbstractEventLoop]:
         loop.close()
 
 
-class Line:
-    """Carries each connection to the next of `ports` that accepts it."""
+class Proxy:
+    """Forwards each connection to the next of `ports` that accepts it."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, ports: Sequence[int] = ()) -> None:
         self.ports = list(ports)
@@ -36,7 +36,7 @@ class Line:
         self.state: State = "up"
         self.ends: set[_End] = set()
         self._loop = loop
-        listen = loop.create_server(lambda: _Caller(self), HOST, self.port, backlog=1024)
+        listen = loop.create_server(lambda: _ClientEnd(self), HOST, self.port, backlog=1024)
         asyncio.run_coroutine_threadsafe(listen, loop).result()
 
     def set(self, state: State) -> None:
@@ -45,59 +45,61 @@ class Line:
         async def change() -> None:
             self.state = state
             for end in list(self.ends):
-                end.obey()
+                end.follow_state()
 
         asyncio.run_coroutine_threadsafe(change(), self._loop).result()
 
 
 class _End(asyncio.Protocol):
-    def __init__(self, line: Line) -> None:
-        self.line = line
+    """One of the two connections that the proxy joins."""
+
+    def __init__(self, proxy: Proxy) -> None:
+        self.proxy = proxy
         self.other: _End | None = None
         self._held = bytearray()
         self._lost = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self.line.ends.add(self)
+        self.proxy.ends.add(self)
 
     def data_received(self, data: bytes) -> None:
         self._held += data
-        self.obey()
+        self.follow_state()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._lost = True
-        self.obey()
+        self.follow_state()
 
-    def obey(self) -> None:
-        if self.line.state == "cut":
+    def follow_state(self) -> None:
+        if self.proxy.state == "cut":
             self.transport.abort()
-            self.line.ends.discard(self)
-        elif self.line.state == "up" and self.other:
+            self.proxy.ends.discard(self)
+        elif self.proxy.state == "up" and self.other:
             held, self._held = self._held, bytearray()
             if held and not self.other.transport.is_closing():
                 self.other.transport.write(held)
             if self._lost:
                 self.other.transport.close()
-                self.line.ends.discard(self)
+                self.proxy.ends.discard(self)
 
 
-class _Caller(_End):
+class _ClientEnd(_End):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._dialling = asyncio.create_task(self._dial())
+        self._connecting = asyncio.create_task(self._connect())
 
-    async def _dial(self) -> None:
-        ports, loop = self.line.ports, asyncio.get_running_loop()
+    async def _connect(self) -> None:
+        ports, loop = self.proxy.ports, asyncio.get_running_loop()
         ports[:] = ports[1:] + ports[:1]
         for port in ports.copy():
             with suppress(OSError):
-                _, far = await loop.create_connection(lambda: _End(self.line), HOST, port)
-                self.other, far.other = far, self
-                self.obey()
-                far.obey()
-                if self not in self.line.ends:
-                    far.transport.close()
+                _, server_end = await loop.create_connection(lambda: _End(self.proxy), HOST, port)
+                self.other, server_end.other = server_end, self
+                self.follow_state()
+                server_end.follow_state()
+                if self not in self.proxy.ends:
+                    server_end.transport.close()
                 return
         self.transport.abort()
-        self.line.ends.discard(self)
+        self.proxy.ends.discard(self)

@@ -6,7 +6,7 @@ select count(*) filter (where settled), count(*) filter (where not settled),
 from (select status in ('succeeded', 'failed', 'cancelled', 'escalated') as settled from processor.payments) payments
 
 -- name: positions
--- Of every consumer. A service's row for its own changelog is its publisher's.
+-- Every consumer's position. A service's row for its own changelog is left out, because it is the publisher's.
 select topic, partition, next_offset from processor.offsets
 where topic not in ('payment-status', 'payment-notes', 'dead-letter')
 union all

@@ -1,4 +1,4 @@
-"""Waits until nothing more will happen without a person. It only chooses the moment to judge."""
+"""Waits until nothing more will happen without a person, so that the drill can count the damage."""
 
 import asyncio
 import time
@@ -15,28 +15,30 @@ from payonce.runtime.database import load_queries, postgres_outages
 from payonce.runtime.errors import Outage
 from payonce.schemas.topics import Topic
 
-_SQL = load_queries("payonce.local.drill", "rest")
-# Longer than any timer of the drill's stack, the breaker's included.
+_SQL = load_queries("payonce.local.drill", "idle")
+# This is longer than any timer in the drill's stack, including the breaker's.
 _STUCK_AFTER_SECONDS = 45
 
 
-async def wait_for_rest(
+async def wait_until_idle(
     stack: Stack, simulator: Simulator, clients: Clients, report: Callable[[str], None]
 ) -> bool:
-    """False if work remains, and has stopped shrinking."""
+    """Returns False if work remains and has stopped shrinking."""
     admin = Admin(stack.settings.kafka)
     best = (-1, 0)
     progressed = reported = time.monotonic()
     quiet_looks = 0
-    while quiet_looks < 2:  # one look is not one instant, and work can pass from a later place to an earlier
+    # A look reads several places in turn, and work can move to a place that it has already read.
+    # So it takes two quiet looks in a row.
+    while quiet_looks < 2:
         await asyncio.sleep(0.4)
         if time.monotonic() - progressed > _STUCK_AFTER_SECONDS:
             return False
         with suppress(Outage):
-            settled, work = await ask(lambda: _look(stack, simulator, admin))
+            settled, work = await ask(lambda: _count_work(stack, simulator, admin))
             work["clients"] = len(clients.busy)
             quiet_looks = 0 if any(work.values()) else quiet_looks + 1
-            # Mere activity is no progress: a call that is retried for ever also writes records.
+            # Activity alone is not progress, because a call that is retried for ever also writes records.
             if (progress := (settled, -sum(work.values()))) > best:
                 best, progressed = progress, time.monotonic()
             if time.monotonic() - reported > 5:
@@ -45,8 +47,8 @@ async def wait_for_rest(
     return True
 
 
-def _look(stack: Stack, simulator: Simulator, admin: Admin) -> tuple[int, dict[str, int]]:
-    """How many payments are settled, and the work that is left."""
+def _count_work(stack: Stack, simulator: Simulator, admin: Admin) -> tuple[int, dict[str, int]]:
+    """Returns the number of settled payments, and the work that is left."""
     simulator.release()
     with postgres_outages(), psycopg.connect(stack.database_url, autocommit=True) as connection:
         [(settled, payments, checks, unpublished)] = connection.execute(_SQL["work_left"])
