@@ -48,11 +48,12 @@ def test_a_second_app_has_its_own_credentials_faults_and_receipts(tmp_path):
             }
             return http.post(B2C, json=body, headers={"Authorization": f"Bearer {token}"}).status_code
 
+        paid, throttled = new_id(), new_id()
         assert pay(new_id(), first.token) == 401
         first.control.fault("quota")
-        assert (first.payout(new_id()).status_code, pay(paid := new_id())) == (500, 200)
+        assert (first.payout(new_id()).status_code, pay(paid)) == (500, 200)
         first.control.heal()
-        wages.simulator.fault("rate_limit", payment_id=(throttled := new_id()))
+        wages.simulator.fault("rate_limit", payment_id=throttled)
         assert (pay(throttled), first.payout(throttled).status_code) == (429, 200)
 
         [callback] = eventually(lambda: first.received(paid))
@@ -94,8 +95,8 @@ def test_the_manuals_example_simulator_runs_beside_the_built_in_ones(tmp_path):
         sim.control.release(held)
         assert sim.moved(held) == [700]
 
-        assert (wire(rejected := new_id(), "ACME9905"), sim.moved(rejected)) == (202, [])
-        throttled = new_id()
+        rejected, throttled = new_id(), new_id()
+        assert (wire(rejected, "ACME9905"), sim.moved(rejected)) == (202, [])
         assert [wire(throttled, "ACME9910") for _ in range(3)] == [429, 429, 202]
         sim.rest()
         assert sim.control.summary()["totals"]["EUR"] == {"payout": {"count": 2, "amountMinor": 1400}}
