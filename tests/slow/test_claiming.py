@@ -95,7 +95,7 @@ async def test_payments_wait_while_their_connector_is_not_the_same(settings, sim
     unsent, from_format_one = (changed(waiting(minutes=-60), provider_account=one) for one in (own, None))
     store(settings, unsent, from_format_one)
     async with processor(settings):
-        simulator.control.fault("pending", "callback_missing", payment_id=(quiet := new_id()))
+        simulator.control.fault("stay_pending", payment_id=(quiet := new_id()))
         request_collection(settings, payment_id=quiet)
         await reach(settings, "pending", quiet)
     query(settings, "update processor.payments set claim_at = now() where status = 'ready'")
@@ -114,7 +114,7 @@ async def test_payments_wait_while_their_connector_is_not_the_same(settings, sim
             changing.setenv("PAYONCE_PAYBILL__PROVIDER", "mpesa")
         async with services(settings) as running:
             # A newer payment is sent and asked about, so the older ones have had their turn.
-            simulator.control.fault("pending", "callback_missing", payment_id=(newer := new_id()))
+            simulator.control.fault("stay_pending", payment_id=(newer := new_id()))
             request_collection(settings, payment_id=newer)
             await eventually_async(lambda: calls(simulator, newer, "submit"))
             await eventually_async(
