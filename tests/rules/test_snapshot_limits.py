@@ -5,6 +5,7 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from payonce.processor.rules.steps import Transition
 from payonce.processor.store import read_snapshot
 from payonce.recovery.rules import cases
 from payonce.runtime.database import to_json
@@ -64,12 +65,12 @@ def test_a_note_with_the_longest_steps_fits():
 
 def test_a_snapshot_that_is_invalid_or_too_large_is_not_queued():
     with pytest.raises(ValidationError, match="receipt"):
-        emit(sent("push").model_copy(update={"receipt": ""}))
+        Transition(sent("push"), NOW, "reply", {}).amend(receipt="")
     with pytest.raises(ValueError, match="over 500,000 bytes"):
         emit(sent("push").model_copy(update={"disputes": ("x" * MAX_RECORD_BYTES,)}))
 
 
 def test_a_stored_snapshot_with_an_unknown_field_is_not_rewritten():
-    stored = json.loads(to_json(sent("push"))) | {"connector": "wages"}
-    with pytest.raises(Fatal, match="connector: unknown field"):
+    stored = json.loads(to_json(sent("push"))) | {"splits": []}
+    with pytest.raises(Fatal, match="splits: unknown field"):
         read_snapshot(json.dumps(stored))

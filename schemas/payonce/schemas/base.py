@@ -1,12 +1,15 @@
 """The model that every record extends, and the field types they share."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from functools import cache
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, with_config
 from pydantic.alias_generators import to_camel
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 # One line of text. Postgres cannot store NUL, and providers do not accept control characters.
 PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
@@ -29,6 +32,18 @@ class Model(BaseModel):
         serialize_by_alias=True,
         hide_input_in_errors=True,  # errors are logged, and the input may hold account numbers
     )
+
+    def changed(self, changes: Mapping[str, object]) -> Self:
+        """Returns a copy with these fields changed. Unlike `model_copy`, it validates the new values."""
+        return self.model_copy(update=_changes_validator(type(self)).validate_python(changes, extra="forbid"))
+
+
+@cache
+def _changes_validator(model: type[Model]) -> TypeAdapter[dict[str, object]]:
+    """Validating only the changed fields takes a fraction of the time that the whole model does."""
+    fields = {name: field.rebuild_annotation() for name, field in model.model_fields.items()}
+    changes: Any = TypedDict("changes", fields, total=False)  # type: ignore[misc]
+    return TypeAdapter(with_config(hide_input_in_errors=True)(changes))
 
 
 class Event(Model):

@@ -1,6 +1,6 @@
 """Stores payments in Postgres. Normal processing and the catch-up both use the same `write`."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -21,11 +21,16 @@ from payonce.runtime.errors import Fatal, Outage
 from payonce.runtime.outbox import Change
 from payonce.runtime.records import describe
 from payonce.schemas.notes import PaymentNoted
-from payonce.schemas.payments import Payment, RecoveryNeeded, Step
+from payonce.schemas.payments import FINAL, Payment, RecoveryNeeded, Step
 from payonce.schemas.topics import Topic
 
 SQL = load_queries("payonce.processor", "payments")
 HISTORY = TypeAdapter(list[Step])
+
+# The unresolved snapshots that this copy wrote last, by their JSON. Most are read again within a second, and
+# parsing is slow. The key is the whole text that Postgres returns, so a restore cannot make an entry stale.
+_recently_written: OrderedDict[str, Payment] = OrderedDict()
+_MOST_REMEMBERED = 5000  # about 20 MB
 
 
 class Payments:
@@ -71,6 +76,11 @@ class Payments:
         self._change.emit(Topic.NEEDS_RECOVERY, self._for_recovery)
         latest = {id_: changed.get(id_) or to_json(self._latest[id_]) for id_ in self._steps}
         await write(self._change.connection, latest, self._steps)
+        for payment_id, text in latest.items():
+            if (payment := self._latest[payment_id]).status not in FINAL:
+                _recently_written[text] = payment
+        while len(_recently_written) > _MOST_REMEMBERED:
+            _recently_written.popitem(last=False)
 
 
 def read_snapshot(text: str) -> Payment:
@@ -79,7 +89,7 @@ def read_snapshot(text: str) -> Payment:
     An unknown field raises Fatal, because we would otherwise write the next version without that field.
     """
     try:
-        return Payment.model_validate_json(text, extra="forbid")
+        return _recently_written.pop(text, None) or Payment.model_validate_json(text, extra="forbid")
     except ValidationError as error:
         raise Fatal(
             f"A stored payment cannot be read ({describe(error)}). It is probably from a newer release, "

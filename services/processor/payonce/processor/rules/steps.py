@@ -107,7 +107,7 @@ class Transition:
             changes["disputes"] = _bounded(disputes)
         has_case = payment.has_case or status is Status.ESCALATED or step.dispute is not None
         state = {"version": version, "status": status, "reason": reason, "due_at": due_at, "step": step}
-        return payment.model_copy(update={**changes, **state, "has_case": has_case})
+        return payment.changed({**changes, **state, "has_case": has_case})
 
 
 def missing_steps(history: Iterable[Step], steps: Iterable[Step]) -> list[Step]:
