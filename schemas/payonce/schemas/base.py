@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, with_config
 from pydantic.alias_generators import to_camel
@@ -42,8 +42,8 @@ class Model(BaseModel):
 def _changes_validator(model: type[Model]) -> TypeAdapter[dict[str, object]]:
     """Validating only the changed fields takes a fraction of the time that the whole model does."""
     fields = {name: field.rebuild_annotation() for name, field in model.model_fields.items()}
-    changes: Any = TypedDict("changes", fields, total=False)  # type: ignore[misc]
-    return TypeAdapter(with_config(hide_input_in_errors=True)(changes))
+    changes = TypedDict("changes", fields, total=False)  # type: ignore[misc]
+    return TypeAdapter(cast(Any, with_config(hide_input_in_errors=True)(changes)))
 
 
 class Event(Model):

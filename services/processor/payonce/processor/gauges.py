@@ -1,6 +1,7 @@
 """Measures the payments that are not final, and reports those that no connector here can finish."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from prometheus_client import Gauge
 
@@ -24,22 +25,30 @@ _WARNING = "stranded payments"
 
 async def measure(process: Process, database: Database, connectors: Connectors) -> None:
     async with database.connection() as connection:
-        by_status = {row["status"]: row for row in await fetch_all(connection, SQL["unresolved"])}
-        by_account = await fetch_all(connection, SQL["unresolved_by_account"])
+        rows = await fetch_all(connection, SQL["unresolved"])
         own = {name: await register(connection, one) for name, one in connectors.items() if one.configured}
     for status in set(Status) - FINAL:
-        _UNRESOLVED.labels(status).set(by_status.get(status, {}).get("count", 0))
-        _OLDEST.labels(status).set(by_status.get(status, {}).get("oldest_seconds", 0))
+        groups = [row for row in rows if row["status"] == status]
+        _UNRESOLVED.labels(status).set(sum(row["count"] for row in groups))
+        _OLDEST.labels(status).set(max((row["oldest_seconds"] for row in groups), default=0))
+    stranded: Counter[tuple[str, str]] = Counter()
+    for row in rows:
+        if row["account"] not in own.get(row["connector"], ()):
+            stranded[row["connector"], row["account"]] += row["count"]
+    _report_stranded(process, stranded, own)
 
-    counts, sentences = Counter(dict.fromkeys(own, 0)), []
-    for row in by_account:
-        name, account = row["connector"], row["account"]
-        if account not in own.get(name, ()):
-            counts[name] += row["count"]
-            cause = (
-                f"has another URL or account than they had ({account})" if name in own else "is not set up"
-            )
-            sentences.append(f"Payments that wait because the connector {name} {cause}: {row['count']:,}.")
+
+def _report_stranded(
+    process: Process, stranded: Counter[tuple[str, str]], configured: Collection[str]
+) -> None:
+    """`stranded` is counted by connector and account."""
+    counts, sentences = Counter(dict.fromkeys(configured, 0)), []
+    for (name, account), count in stranded.items():
+        counts[name] += count
+        cause = (
+            f"has another URL or account than they had ({account})" if name in configured else "is not set up"
+        )
+        sentences.append(f"Payments that wait because the connector {name} {cause}: {count:,}.")
     _STRANDED.clear()
     for name, count in counts.items():
         _STRANDED.labels(name).set(count)

@@ -77,9 +77,6 @@ order by wake_at limit %(limit)s
 for update skip locked
 
 -- name: unresolved
-select status, count(*), extract(epoch from now() - min(created_at))::float as oldest_seconds
-from payments where status not in ('succeeded', 'failed', 'cancelled') group by status
-
--- name: unresolved_by_account
-select provider as connector, provider_account as account, count(*)
-from payments where status not in ('succeeded', 'failed', 'cancelled') group by 1, 2
+select status, provider as connector, provider_account as account, count(*),
+       extract(epoch from now() - min(created_at))::float as oldest_seconds
+from payments where status not in ('succeeded', 'failed', 'cancelled') group by 1, 2, 3
