@@ -19,10 +19,10 @@ from tests.support.adapters import http_reply, scripted_server
 
 
 @asynccontextmanager
-async def transport_to(url, timeout=5):
+async def transport_to(url, timeout=5, method="POST"):
     transport = Transport(url, timeout)
     try:
-        yield lambda **options: transport.send("POST", "/pay", body=b'{"amount":1}', **options)
+        yield lambda **options: transport.send(method, "/pay", body=b'{"amount":1}', **options)
     finally:
         await transport.close()
 
@@ -107,6 +107,20 @@ async def test_a_request_that_was_read_is_unknown_and_is_never_repeated(misbehav
         finding = await send()
     assert (finding.outcome, finding.reason) == ("unknown", reason)
     assert (len(requests), len(writers)) == (1 + reused, 1)
+
+
+@pytest.mark.parametrize("method", ["PUT", "DELETE", "GET"])
+async def test_a_submission_is_not_repeated_whatever_its_method(method):
+    script = [ok, closing_after(b""), ok]
+
+    async def answer(request, writer):
+        await script.pop(0)(request, writer)
+
+    async with scripted_server(answer) as (url, requests), transport_to(url, method=method) as send:
+        await send()
+        finding = await send(lease_holds=lambda: True)
+    assert len(requests) == 2
+    assert (finding.outcome, finding.reason) == ("unknown", "connection_lost")
 
 
 async def test_a_lease_that_is_over_stops_the_write_and_no_later_call():
