@@ -287,5 +287,5 @@ def test_a_webhook_without_a_fresh_signature_is_forged(headers):
 @given(JUNK)
 def test_a_signed_webhook_never_raises(reference):
     body = json.dumps(EVENT | {"associated_object_id": reference}).encode()
-    [notice] = BANK.read_callback("", signed(body), body)
-    assert notice is None or notice.provider_reference == str(reference).strip()
+    notices = BANK.read_callback("", signed(body), body)
+    assert [notice.provider_reference for notice in notices] in ([], [str(reference).strip()])

@@ -7,7 +7,7 @@ Document = dict[str, object]
 
 
 def parse(body: bytes) -> Document:
-    """The object in `body`, with exact decimals. Anything else reads as an empty one."""
+    """Returns the JSON object in `body`, with exact decimals. Any other body gives an empty object."""
     try:
         return section(json.loads(body, parse_float=Decimal))
     except (ValueError, ArithmeticError, RecursionError):
@@ -15,7 +15,7 @@ def parse(body: bytes) -> Document:
 
 
 def section(value: object, *path: str) -> Document:
-    """The object at `path`, or an empty one."""
+    """Returns the nested object at `path`, or an empty object if there is none."""
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}

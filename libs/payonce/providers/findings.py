@@ -1,12 +1,12 @@
-"""Puts a provider's words into a Finding, so that nothing a provider says can raise or leak."""
+"""Builds findings from what a provider said. Odd values never raise, and long numbers are masked."""
 
 from enum import StrEnum
 
 from payonce.schemas.evidence import Finding, Outcome
 from payonce.schemas.masking import mask_numbers
 
-# A throttle clears by itself in moments. A fault of ours needs a person, who has five tries' time,
-# about four minutes, before the payments that met it become cases.
+# A throttle ends by itself within moments. A fault of ours needs a person. A payment is tried five times,
+# so that person has about four minutes before the payment becomes a case.
 THROTTLE_PAUSE_SECONDS = 2.0
 FAULT_PAUSE_SECONDS = 60.0
 
@@ -15,7 +15,7 @@ _DETAIL_LENGTH = 300
 
 
 class Reason(StrEnum):
-    """Why, in words that do not depend on the provider. docs/providers.md explains each."""
+    """The reason for an outcome, in words that all providers share. docs/providers.md explains each."""
 
     # The payer, the payee or the payment
     CANCELLED_BY_PAYER = "cancelled_by_payer"
@@ -32,11 +32,11 @@ class Reason(StrEnum):
     CANCELLED_AT_PROVIDER = "cancelled_at_provider"
     ALREADY_REVERSED = "already_reversed"
     NO_RECEIPT = "no_receipt"
-    # Ours to put right
+    # Faults of ours
     BAD_CREDENTIALS = "bad_credentials"
     MISCONFIGURED = "misconfigured"
     FLOAT_EMPTY = "float_empty"
-    # The line and the provider
+    # The network and the provider
     UNREACHABLE = "unreachable"
     LEASE_OVER = "lease_over"
     NO_TOKEN = "no_token"
@@ -74,7 +74,10 @@ def found(
     amount_minor: int | None = None,
     pause_seconds: float | None = None,
 ) -> Finding:
-    """A Finding from values as the provider gave them. A reason that every call would meet sets a pause."""
+    """Builds a finding from the provider's raw values.
+
+    If other calls would fail for the same reason, such as a wrong key, the finding also asks for a pause.
+    """
     return Finding(
         outcome=outcome,
         reason=reason and reason.value,
@@ -88,14 +91,14 @@ def found(
 
 
 def unanswered(finding: Finding) -> Finding:
-    """What a failed call means for a question: whether or not it arrived, it can be asked again for free."""
+    """Marks a failed query as `not_sent`. Even if the query arrived, it is safe to ask again."""
     if finding.outcome is Outcome.UNKNOWN:
         return finding.model_copy(update={"outcome": Outcome.NOT_SENT})
     return finding
 
 
 def label(value: object) -> str | None:
-    """A code or id as text. One that does not fit is dropped, since a shortened id names something else."""
+    """Returns a code or an id as text. A long one is dropped, because part of an id is another id."""
     text = str(value) if type(value) is int else value
     if isinstance(text, str) and len(text) <= _LABEL_LENGTH and text.isprintable():
         return text.strip() or None

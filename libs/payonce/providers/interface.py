@@ -73,12 +73,14 @@ class Session(ABC):
 
 
 class Submitter(ABC):
-    """Sends payments to the provider. Only the processor makes one, with the connector's `Session`."""
+    """Sends payments to the provider. Only the processor makes one, by calling `YourSubmitter(session)`."""
 
     def freeze(self, payment: Payment) -> str | None:
         """If the provider is idempotent, returns the text that every attempt must send.
 
         Payonce stores it in `payment.submission`, so a later change of settings cannot alter a resend.
+        It may have 1,000 characters at most. A resend may share its submission with other payments than
+        the first attempt did, so each payment needs an idempotency key of its own.
         """
         return None
 
@@ -115,8 +117,8 @@ class CallbackReader(ABC):
     ) -> Sequence[Evidence | Notice]:
         """Reads a request to `/callbacks/{callback_name}/{path}`. Raises ForgedCallback.
 
-        Return nothing if it is genuine but not about a payment. Return `unknown` evidence if it is
-        genuine but cannot be read.
+        Return nothing if it is genuine but names no payment. Return `unknown` evidence if it names a
+        payment, but its result cannot be read.
         """
 
 
@@ -161,7 +163,7 @@ class Connector(ABC, Generic[S]):
 
     @abstractmethod
     def open(self, settings: Settings, database: Database) -> AbstractAsyncContextManager[Session]:
-        """Raises Fatal, naming the variable, if a credential is missing."""
+        """Opens a session. Raises Fatal, naming the variable, if a credential is missing."""
 
     def source_account(self) -> str | None:
         """A setting like those of `account` that only sending needs. Recovery may run without it."""
@@ -212,7 +214,10 @@ class Connector(ABC, Generic[S]):
 
     @cached_property
     def account_digests(self) -> Mapping[Kind, str]:
-        """What admission stores in `Payment.provider_account`. A dot parts it from the source account's."""
+        """What admission stores in `Payment.provider_account`, by kind.
+
+        If there is a source account, a dot and the digest of that account follow.
+        """
         address = (self.settings.base_url or "").rstrip("/")
         source = f".{_digest(self.source_account())}" if self.source_account() else ""
         return {

@@ -11,7 +11,7 @@ from payonce.schemas.base import utc_now
 from payonce.schemas.evidence import Evidence, Finding, Outcome, Source
 from payonce.schemas.payments import Payment
 
-# From a query, these outcomes describe the question and not the payment.
+# If a query has one of these outcomes, the query itself failed. They say nothing about the payment.
 UNANSWERED = (Outcome.NOT_SENT, Outcome.REFUSED)
 
 _QUERIES = Counter("payonce_queries_total", "Status queries, by what came of them", ["provider", "outcome"])

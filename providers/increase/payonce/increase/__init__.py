@@ -1,1 +1,1 @@
-"""Increase: US dollar payouts over Real-Time Payments, idempotent by key."""
+"""The Increase plug-in. It makes US dollar payouts over Real-Time Payments, with idempotency keys."""

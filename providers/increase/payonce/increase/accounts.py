@@ -26,8 +26,8 @@ def read_counterparty(request: PaymentRequested) -> Counterparty:
                 "counterparty.account",
                 "With no routing number, the account is a saved payee's id: letters, digits and . _ - only.",
             )
-    elif fault := _routing_number_fault(routing_number):
-        raise InvalidPayment("invalid_routing_number", "counterparty.routingNumber", fault)
+    elif problem := _routing_number_problem(routing_number):
+        raise InvalidPayment("invalid_routing_number", "counterparty.routingNumber", problem)
     elif not _ACCOUNT_NUMBER.fullmatch(account):
         raise InvalidPayment(
             "invalid_account",
@@ -47,7 +47,7 @@ def read_counterparty(request: PaymentRequested) -> Counterparty:
 
 
 @lru_cache(maxsize=4096)
-def _routing_number_fault(digits: str) -> str | None:
+def _routing_number_problem(digits: str) -> str | None:
     if not re.fullmatch(r"[0-9]{9}", digits):
         return "A routing number is exactly 9 digits. Spreadsheets often drop a leading zero."
     if sum(int(digit) * weight for digit, weight in zip(digits, (3, 7, 1) * 3, strict=True)) % 10:

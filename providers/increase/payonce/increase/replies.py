@@ -1,4 +1,4 @@
-"""What Increase's transfers and errors mean. Only an error's `type` is stable, so the rules branch on it."""
+"""Says what Increase's transfers and errors mean. The rules use an error's `type`, which is stable."""
 
 import re
 from decimal import Decimal
@@ -25,7 +25,7 @@ _STATUSES: dict[str, tuple[Outcome, Reason | None]] = {
     "pending_reviewing": (Outcome.ACKNOWLEDGED, None),
     "pending_submission": (Outcome.ACKNOWLEDGED, None),
     "submitted": (Outcome.ACKNOWLEDGED, None),
-    # Not final: Increase's staff try to put the transfer back in the flow.
+    # This is not final, because Increase's staff will try to get the transfer moving again.
     "requires_attention": (Outcome.ACKNOWLEDGED, Reason.REQUIRES_ATTENTION),
 }
 
@@ -58,8 +58,8 @@ _ERRORS: dict[tuple[int, str | None], tuple[Outcome, Reason]] = {
     (409, "idempotency_key_already_used_error"): (Outcome.UNKNOWN, Reason.IDEMPOTENCY_CONFLICT),
 }
 
-# Increase has no type for these two faults of ours, so its wording has to serve. A miss fails a
-# payment that moved no money; it cannot pay one twice.
+# Increase has no error type for these two faults of ours, so we search the message. If its wording
+# changes, we fail a payment that moved no money. We cannot pay twice because of it.
 _LOW_BALANCE = re.compile(rb"balance|insufficient", re.IGNORECASE)
 _OUR_ACCOUNT = re.compile(rb"source[_ ]account", re.IGNORECASE)
 
@@ -98,7 +98,7 @@ def read_transfer(transfer: Transfer) -> Finding:
 
 
 def read_error(reply: Reply) -> Finding:
-    """What a reply other than 200 says of its own request. No transfer exists, so it has no reference."""
+    """Reads a reply whose status is not 200. The finding is about that request, and has no reference."""
     error = parse(reply.body)
     kind = label(error.get("type"))
     code, detail = kind or f"HTTP {reply.status}", _explain(error)

@@ -64,7 +64,7 @@ class IncreaseSession(Session):
         page = await self._get(f"{TRANSFERS}?idempotency_key={key}", Page)
         if isinstance(page, Finding):
             return page
-        # An empty list is not final: the request may still be on its way in.
+        # An empty list is not final, because our request may still be on its way to Increase.
         ours = (transfer for transfer in page.data if transfer.idempotency_key == key)
         return next(ours, None) or found(Outcome.UNKNOWN, Reason.NOT_FOUND)
 
@@ -78,7 +78,7 @@ class IncreaseSession(Session):
             except ValidationError:
                 return found(Outcome.UNKNOWN, Reason.UNREADABLE)
         error = read_error(reply)
-        if error.outcome is Outcome.FAILED:  # the question was at fault, which says nothing of the payment
+        if error.outcome is Outcome.FAILED:  # the query was wrong, which says nothing about the payment
             return found(Outcome.UNKNOWN, Reason.NOT_FOUND, code=error.provider_code, detail=error.detail)
         return unanswered(error)
 

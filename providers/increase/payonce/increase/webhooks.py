@@ -1,4 +1,4 @@
-"""Increase's signed webhooks. They name a transfer and carry no status, so each only prompts a query."""
+"""Reads Increase's signed callbacks, which it calls webhooks. With no status, each is a notice."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ from payonce.schemas.evidence import Notice
 class IncreaseWebhooks(CallbackReader):
     def __init__(self, connector_name: str, secret: str) -> None:
         self._connector_name = connector_name
-        # Increase signs with the secret's own bytes; given text, the library would decode it as base64.
+        # Increase signs with the raw bytes of the secret. The library would decode a string as base64.
         self._webhook = Webhook(secret.encode())
 
     def read_callback(self, path: str, headers: Mapping[str, str], body: bytes) -> list[Notice]:

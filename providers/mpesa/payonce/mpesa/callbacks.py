@@ -1,8 +1,11 @@
-"""Callback paths. M-Pesa signs nothing and echoes nothing of ours, so the path both proves and names.
+"""Makes and checks the paths of M-Pesa's callbacks.
 
-A path is `<PaymentId>/<attempt>/<purpose>/<HMAC of those three>`. It needs no look-up, and settles a
-payment whose reference was lost. If the call carried the initiator's password, `<digest>-<milliseconds>`
-comes before the HMAC, so that the result says which password it is about and when the call was made.
+M-Pesa does not sign a callback, and does not put our payment's id in it. So the path names the payment
+and proves that we made the URL: `<PaymentId>/<attempt>/<purpose>/<HMAC of those three>`. A callback can
+therefore settle a payment even if we never learned its provider reference.
+
+If the call carried the initiator's password, `<digest>-<milliseconds>` comes before the HMAC. That part
+tells us which password the result is about, and when the call was made.
 """
 
 import hashlib
@@ -86,6 +89,6 @@ def _read_password(segment: str, body: Document, now: datetime) -> PasswordResul
     if accepted is None:
         return None
     digest, milliseconds = segment.split("-")
-    # A call comes before its result, whatever the caller's clock said.
+    # The caller's clock may be ahead of ours, but a call cannot be later than its result.
     called_at = min(now, datetime.fromtimestamp(int(milliseconds) / 1000, UTC))
     return PasswordResult(accepted=accepted, digest=digest, called_at=called_at)

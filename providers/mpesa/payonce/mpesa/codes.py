@@ -1,4 +1,7 @@
-"""M-Pesa's result codes. Only a listed code is final, and one number means different things by API."""
+"""Says what M-Pesa's result codes mean. A code that is not listed here settles nothing.
+
+The same number can mean different things in different APIs. A "push" is Daraja's name for a prompt.
+"""
 
 from collections.abc import Mapping
 
@@ -10,7 +13,7 @@ Meaning = tuple[Outcome, Reason | None]
 UNLISTED: Meaning = (Outcome.UNKNOWN, Reason.UNLISTED_CODE)
 
 
-def _each(outcome: Outcome, reasons: Mapping[Reason, str]) -> dict[str, Meaning]:
+def _by_code(outcome: Outcome, reasons: Mapping[Reason, str]) -> dict[str, Meaning]:
     return {code: (outcome, reason) for reason, codes in reasons.items() for code in codes.split()}
 
 
@@ -19,7 +22,7 @@ _PAID: dict[str, Meaning] = {"0": (Outcome.SUCCEEDED, None)}
 _PUSH = {
     **_PAID,
     "4999": (Outcome.UNKNOWN, Reason.IN_PROGRESS),
-    **_each(
+    **_by_code(
         Outcome.FAILED,
         {
             Reason.PAYER_BALANCE_TOO_LOW: "1",
@@ -34,7 +37,7 @@ _PUSH = {
         },
     ),
 }
-# It is not certain that no money can move after these, so a query must confirm them.
+# Money might still move after a callback with one of these codes, so a query must confirm the failure.
 _PUSH_DOUBTFUL = {
     Reason.ACCOUNT_BLOCKED: "11",
     Reason.PROVIDER_ERROR: "17 26 9999",
@@ -44,11 +47,11 @@ _PUSH_DOUBTFUL = {
 }
 _PUSH_OUR_FAULT = {Reason.MISCONFIGURED: "2028 SFC_IC0003"}
 
-PUSH_CALLBACK = _PUSH | _each(Outcome.UNKNOWN, _PUSH_DOUBTFUL) | _each(Outcome.REFUSED, _PUSH_OUR_FAULT)
-# From a query, `refused` would describe the question, so a push that our own fault stopped is `failed`.
-PUSH_QUERY = _PUSH | _each(Outcome.FAILED, _PUSH_DOUBTFUL) | _each(Outcome.FAILED, _PUSH_OUR_FAULT)
+PUSH_CALLBACK = _PUSH | _by_code(Outcome.UNKNOWN, _PUSH_DOUBTFUL) | _by_code(Outcome.REFUSED, _PUSH_OUR_FAULT)
+# From a query, `refused` would mean that the query was refused. So here a fault of ours gives `failed`.
+PUSH_QUERY = _PUSH | _by_code(Outcome.FAILED, _PUSH_DOUBTFUL) | _by_code(Outcome.FAILED, _PUSH_OUR_FAULT)
 
-_MONEY_OUT = _PAID | _each(
+_MONEY_OUT = _PAID | _by_code(
     Outcome.REFUSED,
     {
         Reason.FLOAT_EMPTY: "1",
@@ -56,7 +59,7 @@ _MONEY_OUT = _PAID | _each(
         Reason.MISCONFIGURED: "11 2006 2028",
     },
 )
-PAYOUT = _MONEY_OUT | _each(
+PAYOUT = _MONEY_OUT | _by_code(
     Outcome.FAILED,
     {
         Reason.OUTSIDE_LIMITS: "2 3 4 8",
@@ -64,11 +67,11 @@ PAYOUT = _MONEY_OUT | _each(
         Reason.INVALID_REQUEST: "24 25 29",
     },
 )
-REFUND = _MONEY_OUT | _each(
+REFUND = _MONEY_OUT | _by_code(
     Outcome.FAILED, {Reason.ALREADY_REVERSED: "R000001", Reason.NO_RECEIPT: "R000002"}
 )
 
-# A status query's own code says only whether the look-up worked. These are the payment's states.
+# A status query's result code says only whether the query worked. These words describe the payment.
 TRANSACTION_STATUS = {
     "Completed": (Outcome.SUCCEEDED, None),
     "Cancelled": (Outcome.FAILED, Reason.CANCELLED_AT_PROVIDER),
@@ -80,7 +83,7 @@ TRANSACTION_STATUS = {
 }
 STATUS_NOT_FOUND = frozenset({"2032", "2033"})
 
-# What the result of a payout, a reversal or a status query says about the initiator's password.
-# It is wrong (18, 2001) or locked (8006), or else the call got past it. Other codes say neither.
+# The result of a payout, a reversal or a status query can show that the initiator's password is wrong
+# (18, 2001) or locked (8006), or that it was accepted. Other codes say nothing about the password.
 PASSWORD_REFUSED = frozenset({"18", "2001", "8006"})
 PASSWORD_ACCEPTED = STATUS_NOT_FOUND | {"0", "1", "2", "3", "4", "8", "2040", "R000001", "R000002"}

@@ -75,7 +75,7 @@ class MpesaConnector(Connector[MpesaSettings]):
 
     @property
     def callback_name(self) -> str:
-        """Safaricom bans words such as "mpesa", "query", "exe" and "sql" from URLs. Hex spells none."""
+        """Safaricom bans words such as "mpesa" and "sql" from URLs, so we use a digest of the name."""
         if self.name == self.provider:
             return "daraja"
         return "daraja-" + hashlib.sha256(self.name.encode()).hexdigest()[:8]

@@ -1,4 +1,4 @@
-"""What Daraja's immediate replies mean. It reuses error codes, so some rules must read the message too."""
+"""Says what Daraja's immediate replies mean. One code can mean several things, so the message counts too."""
 
 import re
 
@@ -11,15 +11,16 @@ from payonce.schemas.requests import Kind
 
 _BAD_TOKEN_CODES = frozenset({"404.001.03", "404.001.04", "401.002.01", "401.003.01", "400.003.01"})
 
-# The one id of an attempt that both its reply and its callback carry, and that a query can use.
+# The field that holds the provider reference. Both the reply and the callback carry it.
 REFERENCE_FIELD = {
     Kind.COLLECTION: "CheckoutRequestID",
     Kind.PAYOUT: "ConversationID",
     Kind.REFUND: "OriginatorConversationID",
 }
 
-# Errors that prove that Daraja did not act: codes, message, meaning. The first match wins.
-_TURNED_AWAY = [
+# These errors prove that Daraja did not act. A row has the codes, a pattern for the message, the outcome
+# and the reason. The first row that matches is used.
+_REJECTIONS = [
     (
         {"500.003.02", "500.003.03", "fault"},
         "spike arrest|quota violation",
@@ -43,16 +44,16 @@ _PHONE_FIELD = {Kind.COLLECTION: "Invalid PartyA", Kind.PAYOUT: "Invalid PartyB"
 
 
 def read_error(reply: Reply) -> Finding:
-    """What a reply other than 200 says of its own request."""
+    """Reads a reply whose status is not 200. The finding is about that request, even if it was a query."""
     error = parse(reply.body)
     code, message = label(error.get("errorCode")), error.get("errorMessage")
     if fault := section(error, "fault"):
         code, message = "fault", fault.get("faultstring")
     message = message if isinstance(message, str) else ""
-    for listed, wording, outcome, reason in _TURNED_AWAY:
+    for listed, wording, outcome, reason in _REJECTIONS:
         if code in listed and re.search(wording, message, re.IGNORECASE):
             return found(outcome, reason, code=code, detail=message)
-    # A bare 429, or the firewall's page after a burst, says to slow down and promises nothing.
+    # A plain 429 or the firewall's 403 tells us to slow down. Neither proves that Daraja did not act.
     reason = Reason.THROTTLED if reply.status in (403, 429) else Reason.PROVIDER_ERROR
     return found(Outcome.UNKNOWN, reason, code=code or f"HTTP {reply.status}", detail=message)
 
@@ -91,7 +92,7 @@ def read_push_query_reply(reply: Reply) -> Finding:
 
 
 def read_status_query_reply(reply: Reply) -> Finding:
-    """Only an acknowledgement, whose ids are the query's own. The answer comes by callback."""
+    """The reply only acknowledges the query, and its ids are the query's. The answer comes by callback."""
     if reply.status != 200:
         return _read_query_error(reply)
     accepted = label(parse(reply.body).get("ResponseCode")) == "0"
@@ -99,7 +100,7 @@ def read_status_query_reply(reply: Reply) -> Finding:
 
 
 def _read_query_error(reply: Reply) -> Finding:
-    """No error fails a payment. Daraja says "does not exist" even of a push that is on the phone."""
+    """A query's error never fails a payment. Daraja can say "does not exist" while the prompt is showing."""
     error = read_error(reply)
     code, detail = error.provider_code, error.detail
     if error.outcome is Outcome.FAILED:
@@ -109,10 +110,10 @@ def _read_query_error(reply: Reply) -> Finding:
         return found(
             Outcome.UNKNOWN, Reason.NOT_FOUND if missing else Reason.IN_PROGRESS, code=code, detail=detail
         )
-    if code == "404.003.01":  # documented for queries only, so it proves nothing about a submit
+    if code == "404.003.01":  # documented only for queries, so `read_error` does not list it
         return found(Outcome.UNKNOWN, Reason.NOT_FOUND, code=code, detail=detail)
     if error.reason in (Reason.BAD_CREDENTIALS, Reason.MISCONFIGURED):
-        # Asking again will not help, so it uses up a check, and the payment reaches a person on time.
+        # Asking again will not help. `unknown` uses up a check, so the payment becomes a case on time.
         return error.model_copy(update={"outcome": Outcome.UNKNOWN, "pause_seconds": None})
     return unanswered(error)
 

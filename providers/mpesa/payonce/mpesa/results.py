@@ -1,4 +1,4 @@
-"""What the bodies of M-Pesa's callbacks mean. Items are read by name, since their order and presence vary."""
+"""Reads the bodies of M-Pesa's callbacks. Items are read by name, because any may move or be missing."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -16,8 +16,8 @@ from payonce.schemas.requests import Kind
 def read_push_result(body: Document) -> Finding:
     result = section(body, "Body", "stkCallback")
     items = _by_name(section(result, "CallbackMetadata").get("Item"), "Name")
-    # The reference is kept even with a doubtful code: after a lost reply it is all there is to ask by.
-    return _conclude(
+    # We keep the reference even if the code settles nothing. If the reply was lost, a query needs it.
+    return _to_finding(
         codes.PUSH_CALLBACK,
         result.get("ResultCode"),
         detail=result.get("ResultDesc"),
@@ -36,7 +36,7 @@ def read_refund_result(body: Document) -> Finding:
 
 
 def read_status_result(body: Document) -> Finding:
-    """The top-level code and ids are the query's own, so none of them may speak for the payment."""
+    """The top-level code and ids belong to the query. Only the parameters describe the payment."""
     result = section(body, "Result")
     code, detail = label(result.get("ResultCode")), result.get("ResultDesc")
     if code in codes.PASSWORD_REFUSED:
@@ -45,7 +45,7 @@ def read_status_result(body: Document) -> Finding:
         reason = Reason.NOT_FOUND if code in codes.STATUS_NOT_FOUND else Reason.PROVIDER_ERROR
         return found(Outcome.UNKNOWN, reason, code=code, detail=detail)
     parameters = _parameters(result)
-    return _conclude(
+    return _to_finding(
         codes.TRANSACTION_STATUS,
         parameters.get("TransactionStatus"),
         detail=parameters.get("TransactionReason"),
@@ -56,13 +56,13 @@ def read_status_result(body: Document) -> Finding:
 
 
 def password_accepted(body: Document) -> bool | None:
-    """Reads the result of a call that carried the initiator's password. None: it does not say."""
+    """Says whether M-Pesa accepted the initiator's password. Returns None if the result does not show it."""
     code = label(section(body, "Result").get("ResultCode"))
     return False if code in codes.PASSWORD_REFUSED else True if code in codes.PASSWORD_ACCEPTED else None
 
 
 def read_queue_timeout(body: Document) -> Finding:
-    """A result may still follow. The body can be our own request, credential and all, so none is kept."""
+    """A result may still follow. We keep nothing from the body, because it can repeat our credential."""
     return found(Outcome.UNKNOWN, Reason.QUEUE_TIMEOUT)
 
 
@@ -73,7 +73,7 @@ def _read_result(body: Document, kind: Kind, table: Mapping[str, codes.Meaning],
     if label(result.get("ResultType")) == "1":  # more messages follow
         return found(Outcome.UNKNOWN, Reason.IN_PROGRESS, code=code, detail=detail, reference=reference)
     parameters = _parameters(result)
-    return _conclude(
+    return _to_finding(
         table,
         code,
         detail=detail,
@@ -83,7 +83,7 @@ def _read_result(body: Document, kind: Kind, table: Mapping[str, codes.Meaning],
     )
 
 
-def _conclude(
+def _to_finding(
     table: Mapping[str, codes.Meaning],
     code: object,
     *,
@@ -98,7 +98,7 @@ def _conclude(
         amount_minor = _amount_minor(amount)
     except ValueError:
         amount_minor = None
-        if outcome is Outcome.SUCCEEDED:  # without the amount, a wrong one would pass unseen
+        if outcome is Outcome.SUCCEEDED:  # we could not notice that the wrong amount was paid
             outcome, reason, detail = (
                 Outcome.UNKNOWN,
                 Reason.UNREADABLE,
@@ -110,7 +110,7 @@ def _conclude(
         code=code,
         detail=detail,
         reference=reference,
-        # A failure has a receipt too, a filler that many payments share.
+        # A failure also has a receipt, but it is a placeholder that many payments share.
         receipt=receipt if outcome is Outcome.SUCCEEDED else None,
         amount_minor=amount_minor,
     )
@@ -129,6 +129,6 @@ def _parameters(result: Document) -> Document:
 
 
 def _by_name(items: object, name_field: str) -> Document:
-    """A list of names and values as a mapping. A list of one may come bare, and a value may be missing."""
+    """Turns a list of names and values into a mapping. M-Pesa may send a single item without the list."""
     pairs = map(section, items if isinstance(items, list) else [items])
     return {name: pair.get("Value") for pair in pairs if (name := label(pair.get(name_field)))}

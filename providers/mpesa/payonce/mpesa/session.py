@@ -1,4 +1,4 @@
-"""Calls Daraja under the shared token, and asks it about payments."""
+"""Calls Daraja with the shared access token, and asks it about payments."""
 
 import hashlib
 from base64 import b64encode
@@ -26,7 +26,7 @@ from payonce.schemas.requests import Kind
 
 
 def originator_id(payment: Payment) -> str:
-    """Our name for one attempt at a payout, known without any reply. Daraja allows 19 characters."""
+    """Our id for one attempt at a payout. We know it even if no reply came. Daraja allows 19 characters."""
     return derive_id("originator", payment.payment_id, payment.attempt).replace("-", "")[-19:]
 
 
@@ -69,7 +69,7 @@ class MpesaSession(Session):
         return self._callback_root + path
 
     def push_login(self) -> dict[str, str]:
-        """The fields that authenticate a push, and a question about one."""
+        """The fields that authenticate a prompt, or a query about one."""
         timestamp = utc_now().astimezone(NAIROBI).strftime("%Y%m%d%H%M%S")
         password = b64encode(f"{self.shortcode}{self._passkey}{timestamp}".encode()).decode()
         return {"BusinessShortCode": self.shortcode, "Password": password, "Timestamp": timestamp}
@@ -77,7 +77,7 @@ class MpesaSession(Session):
     async def post(
         self, path: str, fields: Mapping[str, object], lease_holds: LeaseCheck | None = None
     ) -> Reply | Finding:
-        """Sends a second time only if the gateway turned the token away, which proves it did not act."""
+        """Sends a second time only if Daraja rejected the token, because that proves that it did not act."""
         body = to_json(fields)
         for _ in range(2):
             token = await self._token.get()
@@ -93,7 +93,7 @@ class MpesaSession(Session):
         return reply
 
     def can_ask(self, payment: Payment) -> bool:
-        """Only a payout carries an id of ours. The others are known by what the reply or a callback said."""
+        """Only a payout carries an id of ours. Other kinds need the reference from a reply or a callback."""
         return payment.kind is Kind.PAYOUT or payment.provider_reference is not None
 
     async def query(self, payment: Payment) -> Finding:

@@ -1,4 +1,4 @@
-"""Sends a push, a payout or a reversal to M-Pesa. A repeat of any of them may move money again."""
+"""Sends a collection, a payout or a refund to M-Pesa. Sending one again may move money again."""
 
 import re
 
@@ -46,7 +46,7 @@ class MpesaSubmitter(SingleSubmitter):
             "PhoneNumber": payment.counterparty.account,
             "CallBackURL": mpesa.callback_url(payment, Purpose.PUSH),
             "AccountReference": short_code(payment.payment_id),
-            "TransactionDesc": _plain(payment.description, 13),
+            "TransactionDesc": _safe_description(payment.description, 13),
         }
 
     def _payout(self, payment: Payment) -> dict[str, object]:
@@ -58,7 +58,7 @@ class MpesaSubmitter(SingleSubmitter):
             "CommandID": "BusinessPayment",
             "PartyA": mpesa.payout_shortcode,
             "PartyB": payment.counterparty.account,
-            "Remarks": _plain(payment.description, 100),
+            "Remarks": _safe_description(payment.description, 100),
             "Occassion": short_code(payment.payment_id),  # Daraja's spelling
             "ResultURL": mpesa.callback_url(payment, Purpose.PAYOUT),
             "QueueTimeOutURL": mpesa.callback_url(payment, Purpose.TIMEOUT),
@@ -73,13 +73,13 @@ class MpesaSubmitter(SingleSubmitter):
             "TransactionID": payment.original_receipt,
             "ReceiverParty": mpesa.shortcode,
             "RecieverIdentifierType": "11",  # Daraja's spelling
-            "Remarks": _plain(payment.description, 100),
+            "Remarks": _safe_description(payment.description, 100),
             "ResultURL": mpesa.callback_url(payment, Purpose.REFUND),
             "QueueTimeOutURL": mpesa.callback_url(payment, Purpose.TIMEOUT),
         }
 
 
-def _plain(description: str, length: int) -> str:
-    """Punctuation, or too few or too many characters, makes Daraja fail a payment."""
+def _safe_description(description: str, length: int) -> str:
+    """Daraja fails a payment whose description has punctuation, or is too short or too long."""
     text = " ".join(_PLAIN_WORD.findall(description))[:length].rstrip()
     return text if len(text) >= 4 else "Payment"

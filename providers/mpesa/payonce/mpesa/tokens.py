@@ -1,4 +1,4 @@
-"""The one access token that all copies share, because each new token kills the one before it."""
+"""Shares one access token among all copies, because each new token makes the previous one invalid."""
 
 import asyncio
 import re
@@ -23,10 +23,10 @@ _POLL_SECONDS = 0.05
 
 
 class SharedToken:
-    """Kept in memory and in `providers.tokens`. A copy claims the row before it asks for a new one.
+    """Keeps the token in memory and in `providers.tokens`. A copy claims that row before it fetches a token.
 
-    The claim is a time, not a lock, so no transaction is open during the call and a copy that
-    freezes delays the others only until its claim runs out.
+    The claim is an expiry time in the row, and not a lock. So no transaction is open during the call, and
+    a frozen copy delays the others only until its claim expires.
     """
 
     def __init__(
@@ -46,26 +46,29 @@ class SharedToken:
         self._token: str | None = None
         self._refresh_at = 0.0
         self._rejected: str | None = None
-        self._futile_until = 0.0
+        self._no_replacing_until = 0.0
         self._renewal: asyncio.Task[str | Finding] | None = None
 
     async def get(self) -> str | Finding:
-        """A token, or a `not_sent` finding that says why there is none."""
+        """Returns a token, or a `not_sent` finding that says why there is none."""
         if self._token and time.monotonic() < self._refresh_at:
             return self._token
-        # Every waiting call shares one renewal and its result, so that a failure is not met 500 times.
+        # All waiting calls share one renewal. Otherwise each of them would repeat a renewal that fails.
         if self._renewal is None or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
         return await asyncio.shield(self._renewal)
 
     def reject(self, token: str) -> None:
-        """Daraja turned this token away, so the next `get` looks for another."""
+        """Records that Daraja rejected this token, so that the next `get` looks for another."""
         if token == self._token:
             self._token, self._rejected = None, token
 
     def stop_replacing(self) -> None:
-        """A new token failed too, as when the app lacks a product. More would only kill good ones."""
-        self._futile_until = time.monotonic() + FAULT_PAUSE_SECONDS
+        """Stops fetching tokens for a while, because a new token was rejected too.
+
+        That happens if the app lacks a product. Each further token would end one that other calls can use.
+        """
+        self._no_replacing_until = time.monotonic() + FAULT_PAUSE_SECONDS
 
     async def close(self) -> None:
         if self._renewal:
@@ -74,33 +77,37 @@ class SharedToken:
 
     async def _renew(self) -> str | Finding:
         try:
-            # Long enough to outwait one frozen copy's claim and then ask.
+            # This leaves time for a frozen copy's claim to expire, and then for our own request.
             async with asyncio.timeout(2 * self._claim_seconds):
-                while (token := await self._adopt() or await self._replace()) is None:
+                while (token := await self._read_shared() or await self._replace()) is None:
                     await asyncio.sleep(_POLL_SECONDS)
                 return token
         except (Outage, TimeoutError) as error:
             return found(Outcome.NOT_SENT, Reason.NO_TOKEN, detail=str(error) or "No token came in time.")
 
-    def _unwanted(self) -> str | None:
-        return self._rejected if time.monotonic() >= self._futile_until else None
+    def _token_to_replace(self) -> str | None:
+        return self._rejected if time.monotonic() >= self._no_replacing_until else None
 
     def _keep(self, token: str, seconds: float) -> str:
         self._token, self._refresh_at, self._rejected = token, time.monotonic() + seconds, None
         return token
 
-    async def _adopt(self) -> str | None:
-        """The shared token, if it is worth using."""
+    async def _read_shared(self) -> str | None:
+        """Returns the stored token, unless it is due for renewal or was rejected."""
         async with self._database.connection() as connection:
-            row = await fetch_one(connection, _SQL["usable"], app=self._app, unwanted=self._unwanted())
+            row = await fetch_one(
+                connection, _SQL["usable"], app=self._app, unwanted=self._token_to_replace()
+            )
         return self._keep(row["token"], row["seconds_left"]) if row else None
 
     async def _replace(self) -> str | Finding | None:
-        """None: another copy is replacing the token, or just has."""
+        """Fetches and stores a new token. Returns None if another copy is doing that, or has just done it."""
         claim = {"app": self._app, "claim": str(uuid.uuid4())}
-        if not await self._write("claim", **claim, unwanted=self._unwanted(), seconds=self._claim_seconds):
+        if not await self._write(
+            "claim", **claim, unwanted=self._token_to_replace(), seconds=self._claim_seconds
+        ):
             return None
-        issued = await self._ask()
+        issued = await self._fetch()
         if isinstance(issued, Finding):
             await self._write("release", **claim)
             return issued
@@ -116,8 +123,8 @@ class SharedToken:
         async with self._database.connection() as connection:
             return await execute(connection, _SQL[query], **parameters)
 
-    async def _ask(self) -> tuple[str, float] | Finding:
-        """A new token, and the seconds for which to use it."""
+    async def _fetch(self) -> tuple[str, float] | Finding:
+        """Returns a new token, and the number of seconds for which to use it."""
         reply = await self._transport.send(
             "GET", "/oauth/v1/generate?grant_type=client_credentials", headers={"Authorization": self._login}
         )
