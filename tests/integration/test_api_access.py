@@ -3,14 +3,12 @@
 import re
 
 import httpx
-import psycopg
 import pytest
 
 from payonce.local import seed
 from payonce.local.folder import free_port
-from payonce.runtime.keys import digest
 from tests.support import eventually
-from tests.support.api import http_client, new_id, new_merchant, payout
+from tests.support.api import http_client, new_id, new_merchant, payonce, payout
 
 ROLE_OF = {"ingest": "merchant", "recovery": "operator", "ledger": "operator"}
 
@@ -23,9 +21,10 @@ def routes(url):
 
 
 def revoked_key(stack, schema):
-    key = seed.issue_key(stack.database_url, schema, f"gone-{new_id()}")
-    with psycopg.connect(stack.database_url) as connection:
-        connection.execute(f"update {schema}.keys set revoked_at = now() where digest = %s", [digest(key)])
+    holder = f"gone-{new_id()}"
+    key = seed.issue_key(stack.database_url, schema, holder)
+    revoked = payonce(f"{ROLE_OF[schema]}s", "revoke", holder, stack=stack)
+    assert revoked.returncode == 0, revoked.stderr
     return key
 
 

@@ -1,12 +1,9 @@
 """Every endpoint here is a server of the test's own, on loopback."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psycopg
 import pytest
-from standardwebhooks.webhooks import Webhook
 
 from payonce.local import seed
 from payonce.webhooks.courier import Courier
@@ -15,54 +12,7 @@ from tests.support import eventually
 from tests.support.api import Merchant, new_id, payout
 from tests.support.orders import problem
 from tests.support.topics import produce, read_topic
-
-ENDPOINTS = "/api/WebhookEndpoints"
-
-
-class Receiver(ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.received = []
-        self.answers = {}  # by path; None never answers
-        self.closing = threading.Event()
-
-    def messages(self, endpoint):
-        """What came to an endpoint, each verified as its merchant would."""
-        path = endpoint["url"].removeprefix(self.url)
-        verify = Webhook(endpoint["secret"]).verify
-        return [
-            verify(body, headers) | {"id": headers["webhook-id"]}
-            for to, headers, body in list(self.received)
-            if to == path
-        ]
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        status = self.server.answers.get(self.path, 204)
-        self.server.received.append((self.path, dict(self.headers), body))
-        if status is None:
-            self.server.closing.wait()
-            return
-        self.send_response(status)
-        self.send_header("Location", f"{self.server.url}/moved")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as receiver:
-        threading.Thread(target=receiver.serve_forever, args=[0.02]).start()
-        yield receiver
-        receiver.closing.set()
-        receiver.shutdown()
+from tests.support.webhook_receiver import ENDPOINTS, deliveries, receiver, register  # noqa: F401
 
 
 @pytest.fixture(scope="module")
@@ -87,16 +37,6 @@ def shop(pair):
         yield shop
         for endpoint in shop.get(ENDPOINTS)["items"]:
             shop.http.delete(f"{ENDPOINTS}/{endpoint['endpointId']}")
-
-
-def register(merchant, receiver, path="/hook"):
-    response = merchant.http.post(ENDPOINTS, json={"url": receiver.url + path})
-    assert response.status_code == 201, response.text
-    return response.json()
-
-
-def deliveries(merchant, endpoint, **filters):
-    return merchant.get(f"{ENDPOINTS}/{endpoint['endpointId']}/deliveries", **filters)["items"]
 
 
 def snapshot(merchant_id, status="succeeded", version=5, **fields):

@@ -91,8 +91,12 @@ class Database:
     calls `utc_now`.
     """
 
-    def __init__(self, url: str, service: str, *, size: int = 10, uses_clock: bool = True) -> None:
+    def __init__(
+        self, url: str, service: str, *, role: str | None = None, size: int = 10, uses_clock: bool = True
+    ) -> None:
+        """`service` names the schema. It also names the database role, unless `role` is given."""
         self.service = service
+        self._role = role or service
         self.withheld: str | None = None  # why the pool may not be used yet
         self.reachable = False  # whether Postgres answered when it was last asked for the time
         self._clock = ClockKeeper() if uses_clock else None
@@ -150,7 +154,7 @@ class Database:
             await self._clock.start(connection)
         # Taking the role here means that even a process given the owner's URL has only its own rights.
         await connection.execute(
-            f"set role payonce_{self.service}; set search_path = {self.service};"
+            f"set role payonce_{self._role}; set search_path = {self.service};"
             f"set payonce.format = {FORMAT};"
             f"set idle_in_transaction_session_timeout = '{FROZEN_AFTER_SECONDS}s';"
             # A backend that cannot hand over its result is not idle, and would keep its locks for good.

@@ -1,16 +1,19 @@
-"""API keys: shown once, stored as hashes, revocable. Ingest keeps merchants', and recovery operators'."""
+"""Finds out whose API key a caller has. `payonce.directory.holders` issues and revokes the keys."""
 
 import hashlib
-import secrets
-from typing import Any, Literal
+from datetime import datetime
 
-from payonce.runtime.database import Connection, Database, execute, fetch_all, fetch_value, load_queries
+from payonce.runtime.database import Connection, Database, fetch_all, fetch_one, json_array, load_queries
+from payonce.runtime.directory_store import is_current
+from payonce.runtime.errors import Outage
 from payonce.runtime.process import Process
+from payonce.schemas.base import Model
+from payonce.schemas.directory import Role
 
-Role = Literal["merchant", "operator"]
-
-SCHEMA_OF: dict[Role, str] = {"merchant": "ingest", "operator": "recovery"}
 SQL = load_queries("payonce.runtime", "keys")
+
+# The service whose database role may change each kind of key.
+SERVICE_OF: dict[Role, str] = {"merchant": "ingest", "operator": "recovery"}
 
 
 def digest(key: str) -> str:
@@ -18,30 +21,41 @@ def digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
-async def issue_key(connection: Connection, holder: str) -> str:
-    key = f"payonce_{secrets.token_hex(32)}"
-    await execute(connection, SQL["issue"], digest=digest(key), holder=holder)
-    return key
+async def find_holder(
+    connection: Connection, role: Role, key_digest: str, *, trust_backup: bool = False
+) -> str | None:
+    """Returns None if the key is unknown or revoked.
+
+    Before the directory has caught up, it raises Outage unless the key is known to be revoked. With
+    `trust_backup` it answers from what the database has, which may lack a revocation.
+    """
+    key = await fetch_one(connection, SQL["find"], role=role, digest=key_digest) or {}
+    if key["revoked"]:
+        return None
+    if not (key["current"] or trust_backup):
+        raise Outage(
+            "Keys cannot be checked until the directory has caught up. "
+            "That needs Kafka, and a running processor or recovery."
+        )
+    holder: str | None = key["holder"]
+    return holder
 
 
-async def revoke_keys(connection: Connection, holder: str, key_id: str | None = None) -> int:
-    """Revokes one of the holder's keys, or all of them. Returns how many."""
-    return await execute(connection, SQL["revoke"], holder=holder, key_id=key_id)
-
-
-async def list_keys(connection: Connection) -> list[dict[str, Any]]:
-    return await fetch_all(connection, SQL["list"])
+class _LiveKey(Model):
+    digest: str
+    holder: str
+    created_at: datetime
 
 
 class KeyRing:
-    """One role's live keys, kept in memory so that known callers get in while Postgres is away."""
+    """One role's live keys. They are kept in memory, so that known callers get in while Postgres is away."""
 
     REFRESH_SECONDS = 1  # how long a revoked key can still work
 
     def __init__(self, process: Process, database: Database, role: Role) -> None:
         self._database = database
-        self._view = f"{SCHEMA_OF[role]}.live_keys"
-        self._holders: dict[str, str] = {}
+        self._role = role
+        self._keys: dict[str, _LiveKey] = {}  # by digest
         self._process = process
         self._name = f"{role} keys"
         process.readiness[self._name] = False
@@ -49,15 +63,22 @@ class KeyRing:
 
     async def _refresh(self) -> None:
         async with self._database.connection() as connection:
-            rows = await fetch_all(connection, f"select digest, holder from {self._view}")
-        self._holders = {row["digest"]: row["holder"] for row in rows}
+            if not await is_current(connection):
+                await self._forget_revoked(connection)
+            # This raises Outage until the directory has caught up, so a backup's keys never get in here.
+            rows = await fetch_all(connection, SQL["live"], role=self._role)
+        self._keys = {row["digest"]: self._keys.get(row["digest"]) or _LiveKey(**row) for row in rows}
         self._process.readiness[self._name] = True
 
+    async def _forget_revoked(self, connection: Connection) -> None:
+        """A restored database may lack some of the keys in memory, but it can still revoke them."""
+        known = json_array(self._keys.values())
+        for row in await fetch_all(connection, SQL["revoked_among"], role=self._role, keys=known):
+            self._keys.pop(row["digest"], None)
+
     async def holder(self, key_digest: str) -> str | None:
-        """Raises Outage if the key is not in memory and Postgres cannot say whether it is new."""
-        if known := self._holders.get(key_digest):
-            return known
+        """Raises Outage if the key is not in memory and Postgres cannot say whether it is live."""
+        if known := self._keys.get(key_digest):
+            return known.holder
         async with self._database.connection() as connection:
-            query = f"select holder from {self._view} where digest = %(digest)s"
-            holder: str | None = await fetch_value(connection, query, digest=key_digest)
-        return holder
+            return await find_holder(connection, self._role, key_digest)

@@ -1,6 +1,7 @@
 """Creates or upgrades roles, schemas and topics."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
@@ -14,10 +15,12 @@ from psycopg import sql
 from psycopg.rows import dict_row
 from pydantic import Field, SecretStr
 
+from payonce.runtime import directory_store
 from payonce.runtime.admin import Admin
 from payonce.runtime.database import FROZEN_AFTER_SECONDS, Connection
 from payonce.runtime.errors import Fatal
-from payonce.runtime.keys import SCHEMA_OF
+from payonce.runtime.kafka import TIMEOUT_SECONDS
+from payonce.runtime.keys import SERVICE_OF
 from payonce.runtime.migration_backend import open_backend
 from payonce.runtime.postgres_session import prepare_async_session, prepare_session
 from payonce.runtime.settings import EnvironmentSettings, Settings, load
@@ -32,7 +35,10 @@ from payonce.runtime.topic_plan import topic_plan
 from payonce.schemas.topics import Topic
 
 SERVICES = ("ingest", "processor", "recovery", "ledger")
-ALL = ("providers", *SERVICES)
+# The schemas that remember their Kafka cluster and their offsets in it.
+TIED_TO_KAFKA = (*SERVICES, directory_store.SCHEMA)
+# The directory comes last, because its migration reads the other schemas.
+ALL = ("providers", *TIED_TO_KAFKA)
 # A rebuild of the topics takes this lock too, so that it never runs beside a migration.
 LOCK_MIGRATIONS = "select pg_advisory_lock(hashtext('payonce migrate'))"
 
@@ -58,7 +64,7 @@ class RolePasswords(EnvironmentSettings):
 def _folders(schema: str) -> list[Path]:
     shared = Path(__file__).with_name("sql") / "migrations"
     folders = [shared / "common"] if schema in SERVICES else []
-    folders += [shared / "keys"] if schema in SCHEMA_OF.values() else []
+    folders += [shared / "keys"] if schema in SERVICE_OF.values() else []
     return [*folders, Path(str(files(f"payonce.{schema}"))) / "migrations"]
 
 
@@ -66,10 +72,14 @@ def _files(schema: str) -> list[Path]:
     return [file for folder in _folders(schema) for file in sorted(folder.glob("*.sql"))]
 
 
-def _with_providers(schemas: Sequence[str]) -> list[str]:
+def _with_shared_schemas(schemas: Sequence[str]) -> list[str]:
     if unknown := set(schemas) - set(ALL):
         raise Fatal(f"There is no service called {min(unknown)}. Choose from {', '.join(SERVICES)}.")
-    wanted = {*schemas, "providers"} if {"processor", "recovery"} & set(schemas) else set(schemas)
+    wanted = set(schemas)
+    if wanted & {"processor", "recovery"}:
+        wanted.add("providers")
+    if wanted & set(TIED_TO_KAFKA):
+        wanted |= {directory_store.SCHEMA, "ledger"}  # a view of the directory reads the ledger's wallets
     return [schema for schema in ALL if schema in wanted]
 
 
@@ -113,7 +123,7 @@ def migrate(
             # Hashed here, so that the server's log never sees it.
             hashed = connection.pgconn.encrypt_password(password.encode(), role.encode()).decode()
             connection.execute(sql.SQL("alter role {} password {}").format(sql.Identifier(role), hashed))
-        for schema in _with_providers(schemas):
+        for schema in _with_shared_schemas(schemas):
             connection.execute(f"create schema if not exists {schema}")
             with open_backend(settings.database_url.get_secret_value(), schema) as backend:
                 # yoyo's lock is a row that outlives a killed process. Ours is held, so any row is stale.
@@ -123,15 +133,17 @@ def migrate(
                         backend.to_apply(yoyo.read_migrations(*map(str, _folders(schema))))
                     )
         if topics:
-            _prepare_topics(settings, schemas)
+            _prepare_topics(settings, connection, _with_shared_schemas(schemas))
 
 
-def _prepare_topics(settings: Settings, schemas: Sequence[str]) -> None:
+def _prepare_topics(settings: Settings, owner: psycopg.Connection, schemas: Sequence[str]) -> None:
     """A lost topic is not made again here, because an empty one would hide what was lost."""
 
     async def remembered() -> Remembered:
         async with owner_session(settings) as connection:
-            return await read_remembered(connection, [schema for schema in schemas if schema in SERVICES])
+            return await read_remembered(
+                connection, [schema for schema in schemas if schema in TIED_TO_KAFKA]
+            )
 
     admin = Admin(settings.kafka)
     with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop already
@@ -139,6 +151,23 @@ def _prepare_topics(settings: Settings, schemas: Sequence[str]) -> None:
     require_cluster(known, admin.cluster_id(), settings.kafka.prefix)
     require_none_lost(known, Topic, admin.describe(Topic))
     require_safe_settings(admin, admin.create_topics())
+    if directory_store.SCHEMA in schemas and _directory_topic_is_unused(admin, known):
+        # There is nothing to catch up on, so keys work before the processor or recovery has started.
+        owner.execute(directory_store.SQL["mark_current"])
+
+
+def _directory_topic_is_unused(admin: Admin, known: Remembered) -> bool:
+    if known.positions.get(Topic.DIRECTORY):
+        return False
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        try:
+            return not any(admin.ends_of(admin.describe([Topic.DIRECTORY]))[Topic.DIRECTORY].values())
+        except (KafkaException, KeyError):
+            # A new topic has no leader for a moment. If we give up, the publisher's catch-up finds out.
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
 
 
 @asynccontextmanager
@@ -154,7 +183,7 @@ def pending(settings: Settings, schemas: Sequence[str] = ALL) -> list[str]:
     """What `migrate` would do. Changes nothing."""
     missing = []
     with _as_owner(settings) as connection:
-        for schema in _with_providers(schemas):
+        for schema in _with_shared_schemas(schemas):
             try:
                 applied = {
                     row[0] for row in connection.execute(f"select migration_id from {schema}._yoyo_migration")
@@ -168,7 +197,7 @@ def pending(settings: Settings, schemas: Sequence[str] = ALL) -> list[str]:
 def script(settings: Settings, schemas: Sequence[str] = ALL) -> str:
     """All the SQL, which can run again, with the commands that create the topics in a closing comment."""
     parts = [_ROLES]
-    for schema in _with_providers(schemas):
+    for schema in _with_shared_schemas(schemas):
         parts.append(f"create schema if not exists {schema};\nset search_path = {schema};")
         parts += [file.read_text() for file in _files(schema)]
     for topic in topic_plan(settings.kafka, brokers=3):

@@ -31,13 +31,13 @@ class Change:
 
     def emit(self, topic: Topic, events: Iterable[Event]) -> dict[str, str]:
         """Returns the JSON of each key's last event, for a caller that stores it too."""
-        written = [(event.key, _checked_json(topic, event)) for event in events]
+        written = [(event.key, checked_json(topic, event)) for event in events]
         # Neither compact JSON nor a key can hold a raw tab or line feed.
         self.lines += [f"{topic.value}\t{key}\t{text}" for key, text in written]
         return dict(written)
 
 
-def _checked_json(topic: Topic, event: Event) -> str:
+def checked_json(topic: Topic, event: Event) -> str:
     """A record that Kafka refuses would block the outbox, and one that cannot be read would block a restore.
 
     So a bug stops here, before its record is stored.

@@ -21,6 +21,7 @@ from payonce.runtime.database import (
     fetch_all,
     fetch_value,
 )
+from payonce.runtime.directory_store import is_current
 from payonce.runtime.errors import Outage
 from payonce.runtime.kafka import TIMEOUT_SECONDS, Positions
 from payonce.runtime.outbox import SQL, unpack
@@ -59,8 +60,14 @@ class Changelog(Generic[T]):
     finish: Callable[[Connection], Awaitable[None]] | None = None
 
 
-def start_publisher(process: Process, database: Database, *changelogs: Changelog[Any]) -> None:
-    """The changelogs are caught up in the order given."""
+def start_publisher(
+    process: Process, database: Database, *changelogs: Changelog[Any], needs_directory: bool = False
+) -> None:
+    """The service catches up from the changelogs in the order given.
+
+    With `needs_directory`, the service also stays closed until the directory has caught up. None of its
+    transactions can then act on an old backup's pauses, merchants or endpoints.
+    """
 
     async def check_open() -> None:
         try:
@@ -74,7 +81,8 @@ def start_publisher(process: Process, database: Database, *changelogs: Changelog
     # Another copy may be holding the service open, so a copy with the wrong Kafka must keep itself out.
     database.withheld = "Kafka has not yet been checked against the database"
     process.readiness["caught up"] = False
-    publisher = Publisher(process.settings.kafka, database, topics_of(process.name), changelogs)
+    topics = topics_of(process.name)
+    publisher = Publisher(process.settings.kafka, database, topics, changelogs, needs_directory)
     process.keep_running("publisher", publisher.lead)
     process.keep_running("readiness", check_open, pause=2)
     process.keep_running("topics", TopicWatch(process, database).look, pause=WATCH_EVERY_SECONDS)
@@ -94,7 +102,9 @@ class Publisher:
         database: Database,
         topics: Sequence[Topic],
         changelogs: Sequence[Changelog[Any]] = (),
+        needs_directory: bool = False,
     ) -> None:
+        self._needs_directory = needs_directory
         self._kafka = kafka
         self._database = database
         self._topics = topics
@@ -113,6 +123,8 @@ class Publisher:
                 # Fence first: a predecessor's transaction that landed after the catch-up would be missed.
                 await producer.connect()
                 await self._catch_up(connection)
+                while self._needs_directory and not await is_current(connection):
+                    await asyncio.sleep(0.05)
                 await connection.execute(f"listen {service}")
                 await connection.execute(SQL["open"])
                 log.info("publishing")

@@ -9,7 +9,13 @@ from payonce.schemas.formats import MAX_RECORD_BYTES
 from payonce.schemas.topics import Topic
 
 # A wallet's journals are easiest to read in order; the others are a trickle.
-_ONE_PARTITION = {Topic.LEDGER_RESULT, Topic.PAYMENT_NOTES, Topic.PROVIDER_HEALTH, Topic.DEAD_LETTER}
+_ONE_PARTITION = {
+    Topic.DIRECTORY,
+    Topic.LEDGER_RESULT,
+    Topic.PAYMENT_NOTES,
+    Topic.PROVIDER_HEALTH,
+    Topic.DEAD_LETTER,
+}
 _DAY_MS = 86_400_000
 _FOR_EVER = -1
 _LEAST_MESSAGE_BYTES = 2 * MAX_RECORD_BYTES  # the size of a producer's batch

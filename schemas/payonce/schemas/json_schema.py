@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from payonce.schemas.cases import Case
 from payonce.schemas.dead_letters import DeadLetter
+from payonce.schemas.directory import DirectoryRecord
 from payonce.schemas.evidence import ProviderResultRecord
 from payonce.schemas.formats import Upgraded
 from payonce.schemas.health import ProviderHealth
@@ -30,6 +31,7 @@ RECORDS: dict[Topic, Any] = {
     Topic.LEDGER_RESULT: LedgerResult,
     Topic.PROVIDER_HEALTH: ProviderHealth,
     Topic.DEAD_LETTER: DeadLetter,
+    Topic.DIRECTORY: DirectoryRecord,
 }
 
 

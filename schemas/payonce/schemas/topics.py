@@ -15,16 +15,18 @@ class Topic(StrEnum):
     LEDGER_RESULT = "ledger-result"
     PROVIDER_HEALTH = "provider-health"
     DEAD_LETTER = "dead-letter"
+    DIRECTORY = "directory"
 
 
 REQUESTS = (Topic.PAYMENT_REQUESTED, Topic.PROMPT_REQUESTED)
 
-# The topics that only one service writes, and from which it catches up.
+# Each changelog, with the one schema that writes it and catches up from it.
 CHANGELOG_OWNERS = {
     Topic.PAYMENT_STATUS: "processor",
     Topic.PAYMENT_NOTES: "processor",
     Topic.LEDGER_RESULT: "ledger",
     Topic.ESCALATED: "recovery",
+    Topic.DIRECTORY: "directory",
 }
 
 # By process. deploy/kafka/acls.toml grants the matching rights.
@@ -40,10 +42,10 @@ WRITES: dict[str, tuple[Topic, ...]] = {
     "webhooks": (Topic.DEAD_LETTER,),
     "processor": (
         *(Topic.PAYMENT_STATUS, Topic.PAYMENT_NOTES, Topic.NEEDS_RECOVERY),
-        *(Topic.PROVIDER_RESULT, Topic.DEAD_LETTER),
+        *(Topic.PROVIDER_RESULT, Topic.DEAD_LETTER, Topic.DIRECTORY),
     ),
     "ledger": (Topic.LEDGER_RESULT, Topic.DEAD_LETTER),
-    "recovery": (Topic.ESCALATED, Topic.PROVIDER_RESULT, Topic.DEAD_LETTER),
+    "recovery": (Topic.ESCALATED, Topic.PROVIDER_RESULT, Topic.DEAD_LETTER, Topic.DIRECTORY),
 }
 
 

@@ -105,7 +105,7 @@ async def _hold(settings: "Settings", names: list[str]) -> list[str]:
     from payonce.providers.connector_store import known_connectors
     from payonce.runtime.database import Database
 
-    operator = await operator_name(settings)
+    operator = await operator_name(settings, trust_backup=True)
     async with (
         Database(settings.database_url.get_secret_value(), "recovery", size=1) as database,
         database.transaction() as connection,

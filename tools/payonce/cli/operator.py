@@ -33,17 +33,20 @@ def recovery_as(folder: Path | None, operator: str | None) -> "Client":
     return target.recovery()
 
 
-async def operator_name(settings: "Settings") -> str:
-    """Whose key PAYONCE_OPERATOR_KEY is, for the audit trail."""
-    from payonce.runtime.database import Database, fetch_value
-    from payonce.runtime.keys import digest
+async def operator_name(settings: "Settings", *, trust_backup: bool = False) -> str:
+    """The holder of PAYONCE_OPERATOR_KEY, for the audit log.
 
-    key = digest(os.environ.get("PAYONCE_OPERATOR_KEY", "").strip())
+    Set `trust_backup` only for a command that stops payments, and must work before any service has started.
+    """
+    from payonce.runtime.database import Database
+    from payonce.runtime.keys import digest, find_holder
+
+    key_digest = digest(os.environ.get("PAYONCE_OPERATOR_KEY", "").strip())
     async with (
         Database(settings.database_url.get_secret_value(), "recovery", size=1) as database,
         database.connection() as connection,
     ):
-        name = await fetch_value(connection, "select holder from live_keys where digest = %(key)s", key=key)
+        name = await find_holder(connection, "operator", key_digest, trust_backup=trust_backup)
     if not name:
         raise Fatal("Set PAYONCE_OPERATOR_KEY to an operator's live key.")
-    return str(name)
+    return name

@@ -7,9 +7,11 @@ from decimal import Decimal
 import psycopg
 
 from payonce.client.http import Client
+from payonce.directory import holders
 from payonce.local.folder import Folder
-from payonce.runtime import keys
 from payonce.runtime.database import Database
+from payonce.runtime.directory_store import wait_for_kafka
+from payonce.runtime.keys import SERVICE_OF
 
 MERCHANT = "demo"
 OPERATORS = ("operator-1", "operator-2")
@@ -18,23 +20,31 @@ FUNDS = {"USD": 1_000_000, "KES": 100_000_000}
 
 
 def issue_key(database_url: str, service: str, holder: str) -> str:
-    """A merchant's key from `ingest`, or an operator's from `recovery`."""
+    """A merchant's key from `ingest`, or an operator's from `recovery`. It adds a holder that is new."""
+    [role] = [role for role in SERVICE_OF if SERVICE_OF[role] == service]
 
     async def issue() -> str:
-        async with Database(database_url, service, size=1) as database, database.transaction() as connection:
-            return await keys.issue_key(connection, holder)
+        async with Database(database_url, service, size=1) as database, database.connection() as connection:
+            key = await holders.issue_key(connection, role, holder)
+            await wait_for_kafka(connection)
+            return key
 
     with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop already
         return thread.submit(asyncio.run, issue()).result()
 
 
 def fund_wallet(
-    ledger: Client, merchant_id: str, wallet_id: str, currency: str, amount: Decimal | int | str
+    ledger: Client,
+    merchant_id: str,
+    wallet_id: str,
+    currency: str,
+    amount: Decimal | int | str,
+    pool: str | None = None,
 ) -> None:
     """Opens a wallet with its first deposit. Doing so again changes nothing."""
     wallet = {"merchantId": merchant_id, "walletId": wallet_id, "currency": currency}
     name = f"{merchant_id}-{wallet_id}-{currency}"
-    ledger.post("/api/Wallets", wallet, idempotency_key=f"open-{name}")
+    ledger.post("/api/Wallets", wallet | ({"pool": pool} if pool else {}), idempotency_key=f"open-{name}")
     if Decimal(amount):
         deposit = wallet | {"amount": str(amount), "description": "Opening balance"}
         ledger.post("/api/Deposits", deposit, idempotency_key=f"fund-{name}")

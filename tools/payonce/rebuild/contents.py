@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Collection, Iterator
 from datetime import datetime
 
 from psycopg.rows import DictRow
+from pydantic import TypeAdapter
 
 from payonce.processor.rules.lifecycle import ask_recovery
 from payonce.processor.store import HISTORY, read_snapshot
@@ -13,11 +14,13 @@ from payonce.recovery.rules.cases import decision_of
 from payonce.runtime.database import Connection, load_queries
 from payonce.schemas.base import Event
 from payonce.schemas.dead_letters import DeadLetter
+from payonce.schemas.directory import DirectoryEvent, DirectoryRecord
 from payonce.schemas.ledger import Journal, Noted, Refusal, WalletOpened
 from payonce.schemas.requests import BatchCancelRequested, PaymentCancelRequested
 from payonce.schemas.topics import Topic
 
 SQL = load_queries("payonce.rebuild", "rebuild")
+_DIRECTORY_RECORD = TypeAdapter[DirectoryEvent](DirectoryRecord)
 
 # A record, and when it was first written. Reconciliation finds a period's records by that time.
 Contents = Iterator[tuple[Topic, Event, datetime]]
@@ -77,6 +80,11 @@ def _unbooked(row: DictRow, now: datetime) -> Contents:
     )
 
 
+def _directory(row: DictRow, now: datetime) -> Contents:
+    record = _DIRECTORY_RECORD.validate_json(row["record"], extra="forbid")
+    yield Topic.DIRECTORY, record, now
+
+
 # Each query, what to make of its rows, and the topics whose loss calls for it.
 _SOURCES = (
     ("payments", _payments, {Topic.PAYMENT_REQUESTED, Topic.PAYMENT_STATUS, Topic.PAYMENT_NOTES}),
@@ -88,6 +96,7 @@ _SOURCES = (
     ("wallets", _wallets, {Topic.LEDGER_RESULT}),
     ("journals", _journals, {Topic.LEDGER_RESULT}),
     ("unbooked", _unbooked, {Topic.LEDGER_RESULT}),
+    ("directory", _directory, {Topic.DIRECTORY}),
 )
 
 

@@ -19,7 +19,7 @@ from payonce.rebuild.contents import SQL, contents
 from payonce.runtime.admin import Admin, TopicFacts, ask
 from payonce.runtime.database import Connection, execute, fetch_one, fetch_value
 from payonce.runtime.errors import Fatal
-from payonce.runtime.migrations import LOCK_MIGRATIONS, SERVICES, owner_session
+from payonce.runtime.migrations import LOCK_MIGRATIONS, TIED_TO_KAFKA, owner_session
 from payonce.runtime.producer import Outgoing, Producer
 from payonce.runtime.settings import KafkaSettings, Settings
 from payonce.runtime.topic_checks import Remembered, read_remembered, require_safe_settings
@@ -28,7 +28,14 @@ from payonce.schemas.formats import REBUILT
 from payonce.schemas.notes import TopicsRebuilt
 from payonce.schemas.topics import CHANGELOG_OWNERS, REQUESTS, Topic, topics_of
 
-_PUBLISHERS = {"ingest": "webhooks", "processor": "processor", "recovery": "recovery", "ledger": "ledger"}
+# Each schema, with a process that publishes its outbox.
+_PUBLISHERS = {
+    "ingest": "webhooks",
+    "processor": "processor",
+    "recovery": "recovery",
+    "ledger": "ledger",
+    "directory": "recovery",
+}
 _WAIT_TO_STOP_SECONDS = 15  # a service notices a lost topic, and stops by itself, sooner than this
 
 
@@ -47,12 +54,12 @@ async def rebuild_topics(settings: Settings, progress: Callable[[str], None]) ->
         await connection.execute(LOCK_MIGRATIONS)
         unfinished = await fetch_one(connection, SQL["unfinished"]) or {}
         begun: dict[str, str] = unfinished.get("filling", {})
-        known = await read_remembered(connection, SERVICES)
+        known = await read_remembered(connection, TIED_TO_KAFKA)
         found = await ask(lambda: admin.describe(Topic))
         if not (lost := await _find_lost(admin, known, found, begun)):
             return None
         await _lock_services(connection, lost)
-        known = await read_remembered(connection, SERVICES)  # it can no longer change
+        known = await read_remembered(connection, TIED_TO_KAFKA)  # it can no longer change
         await _require_drained(admin, known)
         new = {
             topic: one for topic, one in found.items() if topic in lost and begun.get(topic) != one.topic_id
@@ -165,7 +172,7 @@ async def _adopt(connection: Connection, admin: Admin, filled: Mapping[Topic, To
     A changelog's owner already has all that was written there, so it starts from the end.
     """
     cluster = {"cluster_id": await ask(admin.cluster_id), "prefix": admin.kafka.prefix}
-    for schema in SERVICES:
+    for schema in TIED_TO_KAFKA:
         await execute(connection, SQL["forget_cluster"].format(schema=schema))
         await execute(connection, SQL["remember_cluster"].format(schema=schema), **cluster)
         await execute(connection, SQL["remember_topics"].format(schema=schema), ids=_ids(filled))

@@ -8,7 +8,8 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from payonce.runtime.http.problems import Problem
-from payonce.runtime.keys import KeyRing, Role, digest
+from payonce.runtime.keys import KeyRing, digest
+from payonce.schemas.directory import Role
 
 
 class Authenticator:

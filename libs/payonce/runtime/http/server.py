@@ -15,8 +15,9 @@ from payonce.runtime.errors import Fatal
 from payonce.runtime.http.auth import Authenticator
 from payonce.runtime.http.problems import answer_with_problems
 from payonce.runtime.http.protocol import LimitedProtocol
-from payonce.runtime.keys import KeyRing, Role
+from payonce.runtime.keys import KeyRing
 from payonce.runtime.process import Process
+from payonce.schemas.directory import Role
 
 
 class _Server(uvicorn.Server):

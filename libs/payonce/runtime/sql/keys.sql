@@ -1,9 +1,12 @@
--- name: issue
-insert into keys (digest, holder) values (%(digest)s, %(holder)s)
+-- name: live
+select digest, holder, created_at from directory.live_keys where role = %(role)s
 
--- name: revoke
-update keys set revoked_at = now()
-where holder = %(holder)s and revoked_at is null and left(digest, 12) = coalesce(%(key_id)s, left(digest, 12))
+-- name: revoked_among
+select digest
+from json_to_recordset(%(keys)s::json) as known (digest text, holder text, "createdAt" timestamptz)
+join directory.revocations using (holder)
+where role = %(role)s and directory.revokes(revocations, digest, "createdAt")
 
--- name: list
-select holder, left(digest, 12) as key_id, created_at, revoked_at from keys order by holder, created_at
+-- name: find
+select holder, revoked_at is not null as revoked, current
+from directory.is_current() as current left join directory.keys on role = %(role)s and digest = %(digest)s

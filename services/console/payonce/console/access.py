@@ -1,11 +1,10 @@
 """Signing in and out, and the record of who did what."""
 
 from http import HTTPStatus
-from typing import Annotated
 
-from fastapi import Path, Response
+from fastapi import Response
 from fastapi.responses import RedirectResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from payonce.console import sessions
 from payonce.console.page_requests import (
@@ -18,18 +17,14 @@ from payonce.console.page_requests import (
     local_address,
     page_router,
 )
-from payonce.recovery.case_service import MOST_AT_ONCE
-from payonce.schemas.ids import Slug
+from payonce.schemas.ids import Slug, Uuid
 
 router = page_router()
-
-_LAST_ID = 2**62
-_RUN = 4 * MOST_AT_ONCE
 
 
 class _AuditQuery(BaseModel):
     operator: Slug | None = None
-    cursor: Annotated[int, Field(ge=1, le=_LAST_ID)] = _LAST_ID
+    cursor: Uuid | None = None
 
 
 def _with_cookie(visit: Visit, response: Response, token: str) -> Response:
@@ -66,15 +61,13 @@ async def sign_out(visit: SignedIn) -> Response:
 async def audit_trail(visit: SignedIn) -> Response:
     asked = visit.query(_AuditQuery)
     entries = await visit.rows(
-        "recovery", "audit", operator=asked.operator, from_id=asked.cursor, run=_RUN, limit=PAGE_SIZE + 1
+        "recovery", "audit", operator=asked.operator, cursor=asked.cursor, limit=PAGE_SIZE + 1
     )
-    # The last entry of a full run may be cut short, so it starts the next page.
-    more = len(entries) > PAGE_SIZE or (len(entries) > 1 and entries[0]["read"] == _RUN)
-    cursor = entries.pop()["id"] if more else None
+    cursor = entries.pop()["entry_id"] if len(entries) > PAGE_SIZE else None
     return visit.page("audit", entries=entries, cursor=cursor, asked=asked, operators=await visit.operators())
 
 
 @router.get("/audit/{entry}")
-async def audit_subjects(visit: SignedIn, entry: Annotated[int, Path(ge=1, le=_LAST_ID)]) -> Response:
-    rows = await visit.rows("recovery", "audit_subjects", id=entry, run=_RUN)
+async def audit_subjects(visit: SignedIn, entry: Uuid) -> Response:
+    rows = await visit.rows("recovery", "audit_subjects", entry_id=entry)
     return visit.page("audit_subjects", subjects=[row["subject"] for row in rows])

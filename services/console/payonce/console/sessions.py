@@ -8,10 +8,10 @@ from datetime import timedelta
 from typing import Literal
 
 from payonce.directory.audit import audit
-from payonce.runtime.database import Database, execute, fetch_one, fetch_value, load_queries
-from payonce.runtime.keys import digest
+from payonce.runtime.database import Database, execute, fetch_one, load_queries
+from payonce.runtime.keys import digest, find_holder
 
-SQL = load_queries("payonce.console", "console")
+SQL = {**load_queries("payonce.console", "console"), **load_queries("payonce.console", "access")}
 LIFETIME = timedelta(hours=12)
 
 
@@ -34,20 +34,23 @@ async def open_session(database: Database, key: str) -> str | None:
     """The new session's token, or None if the key is not a live operator's."""
     token = new_token()
     async with database.transaction() as connection:
-        operator = await fetch_value(
-            connection, SQL["open_session"], digest=digest(token), key_digest=digest(key), lifetime=LIFETIME
-        )
+        operator = await find_holder(connection, "operator", digest(key))
         if operator is None:
             return None
+        await execute(
+            connection, SQL["open_session"], digest=digest(token), key_digest=digest(key), lifetime=LIFETIME
+        )
         await audit(connection, operator, "signed_in", [operator])
     return token
 
 
 async def find_session(database: Database, token: str) -> tuple[str, Notice | None] | None:
-    """Its operator, and the notice that waits for them."""
+    """The sign-in's operator and any notice that waits for them, or None if it or its key has ended."""
     async with database.connection() as connection:
         row = await fetch_one(connection, SQL["session"], digest=digest(token))
-    return (row["holder"], row["notice"] and Notice(**row["notice"])) if row else None
+        if row and (operator := await find_holder(connection, "operator", row["key_digest"])):
+            return operator, row["notice"] and Notice(**row["notice"])
+    return None
 
 
 async def set_notice(database: Database, token: str, notice: Notice | None) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 
 from pydantic import TypeAdapter
 
+from payonce.directory.catch_up import start_directory_publisher
 from payonce.processor.catch_up import changelogs
 from payonce.processor.dispatcher import Dispatcher
 from payonce.processor.evidence import read_evidence, take_evidence
@@ -43,7 +44,8 @@ async def serve(process: Process) -> None:
         for dispatcher in dispatchers:
             dispatcher.wake()
 
-    start_publisher(process, database, *changelogs(settings.kafka))
+    start_directory_publisher(process)
+    start_publisher(process, database, *changelogs(settings.kafka), needs_directory=True)
     consume = partial(start_consumer, process, database, after_commit=wake_dispatchers)
     for topic in REQUESTS:
         consume(topic, read_request, partial(take_requests, policy, connectors))

@@ -9,11 +9,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from payonce.directory.audit import audit
+from payonce.directory.holders import active_operators
 from payonce.recovery.case_store import SQL, read_cases, save, with_histories
 from payonce.recovery.checker import prompt
 from payonce.recovery.rules import cases as rules
 from payonce.recovery.rules.cases import Refusal
-from payonce.runtime.database import Database, fetch_all, fetch_value, uuid_array
+from payonce.runtime.database import Database, fetch_all, uuid_array
 from payonce.runtime.http.paging import BY_AGE, Moment, Page, PageRequest
 from payonce.runtime.outbox import changing, reading
 from payonce.schemas.base import Label, Model, utc_now
@@ -118,7 +119,7 @@ class CaseService:
 
     async def assign(self, operator: str, selection: Selection, owner: str | None) -> Acted:
         async with self.database.connection() as connection:
-            known = owner is None or await fetch_value(connection, SQL["is_operator"], name=owner)
+            known = owner is None or owner in await active_operators(connection)
         if not known:
             refusal = Refusal("unknown_operator", f"No operator is called {owner}.")
             return Acted([], dict.fromkeys(selection, refusal))

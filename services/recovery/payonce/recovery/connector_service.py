@@ -5,10 +5,12 @@ from datetime import datetime
 
 from payonce.directory.audit import audit
 from payonce.providers.gate import Gate
-from payonce.providers.gate_store import lock_gate, read_gate, save_gate
+from payonce.providers.gate_store import read_gate
 from payonce.providers.interface import AnyConnector
 from payonce.providers.registry import Connectors
+from payonce.providers.unsent_holds import pause, resume
 from payonce.runtime.database import Database
+from payonce.runtime.directory_store import wait_for_kafka
 from payonce.schemas.base import Model, utc_now
 
 
@@ -41,11 +43,15 @@ class ConnectorService:
             ]
 
     async def set_paused(self, operator: str, name: str, paused: bool) -> ProviderState:
-        async with self.database.transaction() as connection:
-            gate = await lock_gate(connection, name)
-            gate = gate.hold(operator) if paused else gate.resume(utc_now())
-            await save_gate(connection, name, gate)
-            await audit(connection, operator, "provider.paused" if paused else "provider.resumed", [name])
+        """It takes effect at once, even while Kafka is down."""
+        async with self.database.connection() as connection:
+            async with connection.transaction():
+                if paused:
+                    gate = await pause(connection, name, operator, take_over=True)
+                else:
+                    gate = await resume(connection, name)
+                await audit(connection, operator, "provider.paused" if paused else "provider.resumed", [name])
+            await wait_for_kafka(connection)
         return connector_state(self.connectors[name], gate, utc_now())
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from prometheus_client import Gauge
 from pydantic import TypeAdapter
 
+from payonce.directory.catch_up import start_directory_publisher
 from payonce.providers.registry import open_sessions
 from payonce.recovery.api import case_router, provider_router
 from payonce.recovery.case_service import CaseFilter, CaseService
@@ -41,7 +42,9 @@ async def serve(process: Process) -> None:
     cases = CaseService(database, settings.require_second_operator)
     connectors = ConnectorService(database, {name: session.connector for name, session in sessions.items()})
 
-    start_publisher(process, database, Changelog(Topic.ESCALATED, TypeAdapter(Case), apply))
+    start_directory_publisher(process)
+    changelog = Changelog(Topic.ESCALATED, TypeAdapter(Case), apply)
+    start_publisher(process, database, changelog, needs_directory=True)
     read_need = changelog_reader(settings.kafka, Topic.NEEDS_RECOVERY, TypeAdapter(RecoveryNeeded))
     start_consumer(process, database, Topic.NEEDS_RECOVERY, read_need, take_needs)
     read_payment = case_snapshot_reader(settings.kafka)

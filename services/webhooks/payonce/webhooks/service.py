@@ -17,6 +17,7 @@ from payonce.webhooks.courier import Courier
 from payonce.webhooks.outcomes import Heading, is_outcome, queue_deliveries
 from payonce.webhooks.sender import Sender
 from payonce.webhooks.settings import WebhookSettings
+from payonce.webhooks.signing_secrets import keep_secrets
 
 
 async def serve(process: Process) -> None:
@@ -25,12 +26,13 @@ async def serve(process: Process) -> None:
         Database(process.settings.database_url.get_secret_value(), "ingest", size=4)
     )
     sender = Sender(process, database, await process.enter(Courier(settings)), settings)
-    start_publisher(process, database)  # for dead letters
+    start_publisher(process, database, needs_directory=True)  # it publishes only dead letters
     read = changelog_reader(
         process.settings.kafka, Topic.PAYMENT_STATUS, TypeAdapter(Heading), wanted=is_outcome
     )
     queue = partial(queue_deliveries, timedelta(days=settings.keep_days))
     start_consumer(process, database, Topic.PAYMENT_STATUS, read, queue)
     process.keep_running("sender", sender.run, finish=True)
+    process.keep_running("secrets", partial(keep_secrets, process, database, settings), pause=1)
     process.keep_running("forgetting", sender.forget_old, pause=3600)
     serve_http(process, database)

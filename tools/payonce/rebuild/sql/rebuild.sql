@@ -68,3 +68,6 @@ from ledger.journals order by at, sequence
 -- name: unbooked
 select merchant_id, wallet_id, currency, created_at as at, payment_id::text, payment_version, standing, refusal
 from ledger.unbooked join processor.payments using (payment_id) order by created_at, payment_version
+
+-- name: directory
+select record::text from directory.records order by at

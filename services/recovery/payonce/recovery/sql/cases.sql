@@ -70,6 +70,3 @@ from (
 ) as chosen, jsonb_to_record(snapshot) as facts (outcomes jsonb, proposal jsonb, "unansweredClaim" text)
 group by changed, status, reason, kind, currency, outcomes, proposal, "unansweredClaim" is null
 order by count(*) desc, reason
-
--- name: is_operator
-select true from live_keys where holder = %(name)s limit 1

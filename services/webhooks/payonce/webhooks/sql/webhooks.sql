@@ -2,9 +2,11 @@
 select pg_advisory_xact_lock(hashtextextended('webhook endpoints ' || %(merchant_id)s, 0))
 
 -- name: add_endpoint
-insert into webhook_endpoints (endpoint_id, merchant_id, url, secret)
-values (%(endpoint_id)s, %(merchant_id)s, %(url)s, %(secret)s)
-on conflict do nothing
+insert into webhook_endpoints (endpoint_id, merchant_id, url, secret, created_at)
+values (%(endpoint_id)s, %(merchant_id)s, %(url)s, %(secret)s, %(created_at)s)
+
+-- name: was_removed
+select removed from directory.endpoints where endpoint_id = %(endpoint_id)s
 
 -- name: endpoints
 select endpoint_id::text, url, secret, created_at from webhook_endpoints
@@ -50,12 +52,13 @@ on conflict do nothing
 
 -- name: claim
 -- Each endpoint gets its own share, so that no backlog stands in front of another endpoint's deliveries.
+-- Until the directory has caught up, the table may hold endpoints that were removed after the backup.
 update webhook_deliveries as delivery set next_attempt_at = now() + make_interval(secs => %(lease_seconds)s)
 from webhook_endpoints as endpoint
-where endpoint.endpoint_id = delivery.endpoint_id and delivery.delivery_id = any(array(
+where directory.require_current() and endpoint.endpoint_id = delivery.endpoint_id and delivery.delivery_id = any(array(
     select due.delivery_id from webhook_endpoints as each, lateral (
         select delivery_id from webhook_deliveries
-        where endpoint_id = each.endpoint_id and next_attempt_at <= now()
+        where endpoint_id = each.endpoint_id and each.secret is not null and next_attempt_at <= now()
         order by next_attempt_at
         limit coalesce((%(room)s::jsonb ->> each.endpoint_id::text)::int, %(most)s)
         for update skip locked
