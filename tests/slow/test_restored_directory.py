@@ -3,7 +3,6 @@
 import json
 import re
 import secrets
-from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -19,12 +18,6 @@ from tests.support.topics import read_topic
 from tests.support.webhook_receiver import ENDPOINTS, deliveries, receiver, register  # noqa: F401
 
 pytestmark = pytest.mark.timeout(400)
-
-
-@pytest.fixture
-def closing():
-    with ExitStack() as held:
-        yield held.enter_context
 
 
 def status_for(stack, key):
@@ -63,7 +56,7 @@ def pay_and_hear(merchant, receiver, endpoint):
     )
 
 
-def test_a_restore_revives_no_key_lifts_no_pause_and_forgets_no_merchant(make_stack, receiver, closing):
+def test_a_restore_revives_no_key_lifts_no_pause_and_forgets_no_merchant(make_stack, receiver):
     stack = make_stack(
         own=("kafka", "postgres"),
         processes=[*CORE, "console", "webhooks"],
@@ -71,7 +64,7 @@ def test_a_restore_revives_no_key_lifts_no_pause_and_forgets_no_merchant(make_st
     )
     old, suspect = new_merchant(stack), new_merchant(stack)
     leaked = command(stack, "merchants", "new-key", old.id)[0]["key"]
-    leaver = closing(sign_in(stack, seed.issue_key(stack.database_url, "recovery", "leaver")))
+    leaver = sign_in(stack, seed.issue_key(stack.database_url, "recovery", "leaver"))
     # The backup has a delivery that is due, for an endpoint that is removed later.
     receiver.answers["/removed"] = 500
     removed = register(old, receiver, "/removed")
@@ -120,6 +113,7 @@ def test_a_restore_revives_no_key_lifts_no_pause_and_forgets_no_merchant(make_st
         200,
     )
     assert leaver.get("/audit").headers["location"].startswith("/sign-in")
+    leaver.close()
     pay_and_hear(new, receiver, added)
     assert eventually(lambda: paused_by(stack)) == {"mpesa": "operator-1"}
     assert times_paid(stack, held) == [0] * 5

@@ -106,7 +106,7 @@ class Database:
         self._options: dict[str, Any] = {
             "autocommit": True,
             "row_factory": dict_row,
-            "application_name": f"payonce-{service}",
+            "application_name": f"payonce-{self._role}",
             "target_session_attrs": "read-write",
             # A line that has gone silent is found dead in seconds, not in TCP's default hours.
             "connect_timeout": 5,
