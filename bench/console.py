@@ -1,4 +1,4 @@
-"""Times the console's pages with an outage's cases open, then clears them as two operators would."""
+"""Opens many cases with a simulated outage, times the console's pages, and then clears the cases."""
 
 import argparse
 import html
@@ -73,7 +73,7 @@ def addresses(operator: Operator) -> Iterator[tuple[str, str]]:
 
 def time_pages(stack: Stack, repeats: int = 7) -> dict[str, tuple[float, float]]:
     """Each page's median and slowest time in milliseconds. It changes no payment or case."""
-    with closing(Operator(stack.recovery_url, stack.operator_keys[0])) as operator:
+    with closing(Operator(stack.console_url, stack.operator_keys[0])) as operator:
         times = {name: _time(repeats, operator.get, address) for name, address in addresses(operator)}
         times["preview of all"] = _time(
             repeats, operator.post, "/cases/preview", scope="all", action="failed"
@@ -104,7 +104,7 @@ def _wait_for_cases(stack: Stack, count: int) -> None:
 
 
 def leave_cases(stack: Stack, simulator: Simulator, count: int, unpaid: int) -> None:
-    """M-Pesa takes a payroll, never calls back, and says "processing" to every query. It drops `unpaid`."""
+    """Opens `count` cases. M-Pesa never calls back or answers a query, and it does not pay `unpaid`."""
     simulator.fault("callback_missing", "query_processing", provider="mpesa")
     simulator.fault("stay_pending", account=_UNPAID_PHONE)
     payments = [
@@ -134,8 +134,8 @@ def clear_cases(stack: Stack, simulator: Simulator, unpaid: int) -> dict[str, fl
     simulator.clear()
     seconds = {}
     with (
-        closing(Operator(stack.recovery_url, stack.operator_keys[0])) as first,
-        closing(Operator(stack.recovery_url, stack.operator_keys[1])) as second,
+        closing(Operator(stack.console_url, stack.operator_keys[0])) as first,
+        closing(Operator(stack.console_url, stack.operator_keys[1])) as second,
     ):
         for operator, query, action, left in (
             (first, "provider=mpesa", "recheck", unpaid),

@@ -1,4 +1,4 @@
-"""An idle stack, the command's start, and memory behind a backlog: `python -m bench.footprint`."""
+"""Measures an idle stack's CPU, the command's start-up time, and memory use during a backlog."""
 
 import argparse
 import subprocess
@@ -21,7 +21,7 @@ def help_seconds() -> float:
 
 
 def idle(rig: Rig, seconds: int) -> None:
-    time.sleep(5)  # past the start's own work
+    time.sleep(5)  # so that the work of starting is not counted
     before = rig.cpu_seconds()
     time.sleep(seconds)
     used = rig.cpu_seconds() - before

@@ -9,7 +9,7 @@ import pytest
 
 from payonce.monitor.app import own_topics
 from payonce.monitor.credentials import credentials
-from payonce.monitor.figures import Part, Tally, Window, health, parts_of, runs_of
+from payonce.monitor.figures import Subtotal, Tally, Window, count_evidence, health, split_by_second
 from payonce.runtime.errors import Fatal
 from payonce.runtime.settings import KafkaSettings
 
@@ -54,7 +54,7 @@ CALL = {"calls": 1, "latency_total_ms": 7, "latency_max_ms": 7}
     ],
 )
 def test_what_one_record_counts_for(record, counted):
-    assert parts_of(3, [(8, record)], NOW) == [Part("mpesa", NOW, 3, 8, 8, counted)]
+    assert count_evidence(3, [(8, record)], NOW) == [Subtotal("mpesa", NOW, 3, 8, 8, counted)]
 
 
 @pytest.mark.parametrize(
@@ -71,27 +71,46 @@ def test_what_one_record_counts_for(record, counted):
     ids=lambda record: repr(record[-40:]),
 )
 def test_what_is_unreadable_old_or_from_the_future_counts_for_nothing(record):
-    assert parts_of(0, [(0, record)], NOW) == []
+    assert count_evidence(0, [(0, record)], NOW) == []
 
 
 def test_a_record_counts_in_the_window_of_its_own_time():
     records = [evidence("callback", "failed", ago) for ago in (10, 0, 1, 300)]
-    parts = parts_of(0, enumerate(records), NOW)
+    parts = count_evidence(0, enumerate(records), NOW)
     assert {part.start: part.tally.failed for part in parts} == {NOW - 10: 2, NOW: 1, NOW - 300: 1}
 
 
-def test_a_fetch_is_cut_into_unbroken_runs_of_a_second():
+def test_two_connectors_of_one_provider_are_counted_apart():
+    timeout = evidence("reply", "unknown", latencyMs=7, reason="timeout", provider="wages")
+    records = [timeout, evidence("reply", "acknowledged", latencyMs=7)] * 5
+    figures = {
+        one.connector: health(one.connector, NOW, {NOW: one.tally})
+        for one in count_evidence(0, enumerate(records), NOW)
+    }
+    assert {name: (one.connector, one.submits, one.outage) for name, one in figures.items()} == {
+        "wages": ("wages", 5, True),
+        "mpesa": ("mpesa", 5, False),
+    }
+
+
+def test_a_fetch_is_cut_into_unbroken_split_by_second_a_second():
     records = [
         SimpleNamespace(offset=offset, timestamp=(NOW - ago) * 1000, value=None)
         for offset, ago in enumerate([900, 5, 4.5, 3, 5, 2.5, 1])
     ]
-    assert [[offset for offset, _ in run] for run in runs_of(records, NOW)] == [[1, 2], [3, 4, 5], [6]]
+    assert [[offset for offset, _ in run] for run in split_by_second(records, NOW)] == [
+        [1, 2],
+        [3, 4, 5],
+        [6],
+    ]
 
 
-def test_a_part_that_comes_again_adds_nothing():
+def test_a_subtotal_that_comes_again_adds_nothing():
     window = Window()
     for partition, first, last in [(0, 0, 4), (1, 0, 4), (0, 0, 4), (0, 3, 4), (0, 5, 9)]:
-        window = window.add(Part("mpesa", NOW, partition, first, last, Tally(calls=5, latency_max_ms=last)))
+        window = window.add(
+            Subtotal("mpesa", NOW, partition, first, last, Tally(calls=5, latency_max_ms=last))
+        )
     assert window.tally == Tally(calls=15, latency_max_ms=9)
 
 

@@ -11,7 +11,7 @@ def _amount(case: Row) -> str:
     return format_minor(case["amountMinor"], case["currency"])
 
 
-def _words(*parts: object) -> str:
+def _joined(*parts: object) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
@@ -20,7 +20,7 @@ def decision(case: Row) -> str | None:
         return None
     approval = f"approved by {proposal['approvedBy']}" if proposal.get("approvedBy") else "awaiting approval"
     receipt = proposal.get("receipt") and f"receipt {proposal['receipt']}"
-    return _words(proposal["outcome"], receipt, f"by {proposal['proposedBy']}", approval)
+    return _joined(proposal["outcome"], receipt, f"by {proposal['proposedBy']}", approval)
 
 
 def count_and_total(cases: Sequence[Row]) -> str:
@@ -39,7 +39,7 @@ COLUMNS: Columns = {
     "Opened (UTC)": lambda case: to_the_second(case["openedAt"]),
     "Status": "status",
     "Reason": "reason",
-    "Provider": "provider",
+    "Connector": "provider",
     "Kind": "kind",
     "Amount": _amount,
     "Owner": "owner",
@@ -51,25 +51,25 @@ _FIELDS: Columns = {
     "Evidence": lambda case: (case.get("proposal") or {}).get("evidence"),
     "Payment": lambda case: f"{case['paymentId']} ({case['paymentStatus']})",
     "Wallet": lambda case: f"{case['merchantId']}/{case['walletId']}",
-    "Counterparty": lambda case: _words(case["counterparty"].get("name"), case["counterparty"]["account"]),
+    "Counterparty": lambda case: _joined(case["counterparty"].get("name"), case["counterparty"]["account"]),
     "Reference": "providerReference",
     "Receipt": "receipt",
     "Warning": lambda case: (
         case.get("unansweredClaim")
         and f"The copy that made claim {case['unansweredClaim']} never replied. If frozen, it may yet send."
     ),
-    "May be decided": lambda case: _words(*case["outcomes"]) if case["status"] == "open" else None,
+    "May be decided": lambda case: _joined(*case["outcomes"]) if case["status"] == "open" else None,
 }
 
 
 def print_case(case: Row) -> None:
     print_record(case, _FIELDS)
     steps = [
-        (step["at"], step["event"], _words(*map(step.get, ("outcome", "reason", "providerCode", "detail"))))
+        (step["at"], step["event"], _joined(*map(step.get, ("outcome", "reason", "providerCode", "detail"))))
         for step in case["history"]
     ]
     actions = [
-        (one["at"], one["type"], _words(one.get("actor"), one.get("detail"))) for one in case["actions"]
+        (one["at"], one["type"], _joined(one.get("actor"), one.get("detail"))) for one in case["actions"]
     ]
     say()
     print_table(

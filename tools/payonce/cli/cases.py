@@ -1,4 +1,7 @@
-"""`payonce cases`. An action goes out with the versions that were previewed, so it holds only for those."""
+"""`payonce cases`.
+
+An action carries the version of each case that was previewed, so a case that has changed since is refused.
+"""
 
 import inspect
 from collections import Counter
@@ -28,21 +31,27 @@ _LINES_SHOWN = 20
 _ADVICE = {"own_decision": " On a local stack, name the other with --as, such as --as operator-2."}
 
 
-class Outcome(StrEnum):
+class VerdictOption(StrEnum):
+    """The same values as `schemas.evidence.Verdict`, which is too slow to import for the help."""
+
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     RESEND = "resend"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Filter:
+class FilterOptions:
     reason: Annotated[str | None, Option(help="Only cases opened for this reason.")] = None
-    provider: Annotated[str | None, Option(help="Only this provider's.")] = None
-    merchant: Annotated[str | None, Option(help="Only this merchant's.")] = None
-    kind: Annotated[str | None, Option(help="Only a payout, collection or refund.")] = None
-    owner: Annotated[str | None, Option(help="Only this operator's.")] = None
+    connector: Annotated[
+        str | None, Option("--connector", "--provider", help="Only this connector's cases.")
+    ] = None
+    merchant: Annotated[str | None, Option(help="Only this merchant's cases.")] = None
+    kind: Annotated[str | None, Option(help="Only this kind: payout, collection or refund.")] = None
+    owner: Annotated[str | None, Option(help="Only this operator's cases.")] = None
     unassigned: Annotated[bool, Option("--unassigned", help="Only those with no owner.")] = False
-    awaiting_approval: Annotated[bool, Option("--awaiting-approval", help="Only those decided.")] = False
+    awaiting_approval: Annotated[bool, Option("--awaiting-approval", help="Only those with a proposal.")] = (
+        False
+    )
     opened_from: Annotated[str | None, Option("--from", help="Opened since, as 2026-08-31T09:00:00Z.")] = None
     opened_to: Annotated[str | None, Option("--to", help="Opened before.")] = None
     folder: Dir = None
@@ -51,7 +60,7 @@ class Filter:
     def query(self) -> dict[str, object]:
         given = {
             "reason": self.reason,
-            "provider": self.provider,
+            "provider": self.connector,
             "merchantId": self.merchant,
             "kind": self.kind,
             "owner": self.owner,
@@ -64,15 +73,15 @@ class Filter:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Choice(Filter):
-    ids: Annotated[list[str] | None, typer.Argument(help="Cases' or payments' ids; or else filter.")] = None
+class ActionOptions(FilterOptions):
+    ids: Annotated[list[str] | None, typer.Argument(help="Ids of cases or payments. Or use filters.")] = None
     everything: Annotated[bool, Option("--all", help="Every open case.")] = False
     yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False
     operator: As = None
 
 
 def _command(name: str) -> Callable[[Callable[..., None]], None]:
-    """Registers a command whose first parameter is a dataclass of options that it shares with others."""
+    """Registers a command whose first parameter is a dataclass. Each of its fields becomes an option."""
 
     def register(function: Callable[..., None]) -> None:
         first, *own = inspect.signature(function).parameters.values()
@@ -89,9 +98,9 @@ def _command(name: str) -> Callable[[Callable[..., None]], None]:
 
 @_command("list")
 def list_(
-    wanted: Filter,
-    closed: Annotated[bool, Option("--closed", help="Closed cases instead.")] = False,
-    limit: Annotated[int, Option(min=1, help="The most to list.")] = 100,
+    wanted: FilterOptions,
+    closed: Annotated[bool, Option("--closed", help="List closed cases instead.")] = False,
+    limit: Annotated[int, Option(min=1, help="The largest number of cases to list.")] = 100,
 ) -> None:
     """List open cases, oldest first."""
     query = wanted.query() | {"status": "closed" if closed else "open"}
@@ -117,7 +126,7 @@ def show(
 
 @_command("assign")
 def assign(
-    choice: Choice,
+    options: ActionOptions,
     assignee: Annotated[str | None, Option(help="The new owner; by default you.")] = None,
     nobody: Annotated[bool, Option("--nobody", help="Leave them with no owner.")] = False,
 ) -> None:
@@ -125,53 +134,57 @@ def assign(
     if nobody and assignee is not None:
         raise Fatal("Choose one of --assignee and --nobody.")
     body = {"owner": assignee} if nobody or assignee is not None else {}
-    _act(choice, "assign", f"Make {'nobody' if nobody else assignee or 'yourself'} the owner of", body)
+    _act(options, "assign", f"Make {'nobody' if nobody else assignee or 'yourself'} the owner of", body)
 
 
 @_command("recheck")
-def recheck(choice: Choice) -> None:
+def recheck(options: ActionOptions) -> None:
     """Ask the provider again. Nothing is paid."""
-    _act(choice, "recheck", "Ask the provider again about", {})
+    _act(options, "recheck", "Ask the provider again about", {})
 
 
 @_command("decide")
 def decide(
-    choice: Choice,
-    outcome: Annotated[Outcome, Option(case_sensitive=False, help="resend: only if no attempt moved money.")],
-    evidence: Annotated[str, Option(help="How you know.")],
+    options: ActionOptions,
+    outcome: Annotated[
+        VerdictOption, Option(case_sensitive=False, help="Use resend only if no attempt moved money.")
+    ],
+    evidence: Annotated[str, Option(help="What you checked, and what it showed.")],
     receipt: Annotated[str | None, Option(help="The provider's receipt, for one case.")] = None,
 ) -> None:
     """Propose what became of payments, for a second operator to approve."""
     body = {"outcome": outcome, "evidence": evidence} | ({"receipt": receipt} if receipt else {})
-    _act(choice, "decision", f"Decide '{outcome}' for", body)
+    _act(options, "decision", f"Decide '{outcome}' for", body)
 
 
 @_command("approve")
-def approve(choice: Choice) -> None:
+def approve(options: ActionOptions) -> None:
     """Approve another operator's decisions, which then take effect."""
-    _act(choice, "approve", "Approve the decision on", {})
+    _act(options, "approve", "Approve the decision on", {})
 
 
 @_command("reject")
-def reject(choice: Choice, why: Annotated[str | None, Option(help="Kept with each case.")] = None) -> None:
-    """Turn decisions down, or take back your own. The cases stay open."""
-    _act(choice, "reject", "Reject the decision on", {"reason": why})
+def reject(
+    options: ActionOptions, why: Annotated[str | None, Option(help="The reason, kept with each case.")] = None
+) -> None:
+    """Reject proposed decisions, including your own. The cases stay open."""
+    _act(options, "reject", "Reject the decision on", {"reason": why})
 
 
-def _act(choice: Choice, action: str, doing: str, body: dict[str, Any]) -> None:
+def _act(options: ActionOptions, action: str, doing: str, body: dict[str, Any]) -> None:
     on_decisions = action in ("approve", "reject")
-    with recovery_as(choice.folder, choice.operator) as recovery:
-        cases = _chosen(recovery, choice, on_decisions)
+    with recovery_as(options.folder, options.operator) as recovery:
+        cases = _select_cases(recovery, options, on_decisions)
         if "receipt" in body and len(cases) != 1:
             raise Fatal("A receipt belongs to one payment. Name one case, or leave --receipt out.")
         if cases:
             note(f"{doing} {views.count_and_total(cases)}.")
             _preview(cases, on_decisions)
-            if not (choice.yes or answered("Go ahead? [y/N]", "y", "yes")):
+            if not (options.yes or answered("Go ahead? [y/N]", "y", "yes")):
                 raise Fatal("Nothing was changed. Answer y, or add --yes.")
         refused = _send(recovery, action, cases, body)
     done = len(cases) - len(refused)
-    if choice.as_json:
+    if options.as_json:
         print_json({"done": done, "refused": refused})
     else:
         say(f"Done for {done:,} of {views.count(len(cases))}." if cases else "No open case matches.")
@@ -185,12 +198,12 @@ def _act(choice: Choice, action: str, doing: str, body: dict[str, Any]) -> None:
         raise typer.Exit(1)
 
 
-def _chosen(recovery: "Client", choice: Choice, on_decisions: bool) -> list[Row]:
-    query = choice.query()
-    if bool(choice.ids) == bool(query or choice.everything):
+def _select_cases(recovery: "Client", options: ActionOptions, on_decisions: bool) -> list[Row]:
+    query = options.query()
+    if bool(options.ids) == bool(query or options.everything):
         raise Fatal("Choose cases in one way: by their ids, or by a filter such as --reason or --all.")
-    if choice.ids:
-        return list({case["caseId"]: case for case in (_find(recovery, id) for id in choice.ids)}.values())
+    if options.ids:
+        return list({case["caseId"]: case for case in (_find(recovery, id) for id in options.ids)}.values())
     if on_decisions:
         query["awaitingApproval"] = True
     return list(recovery.items("/api/Cases", under="items", status="open", **query))
@@ -212,7 +225,7 @@ def _find(recovery: "Client", id: str) -> Row:
 
 
 def _preview(cases: list[Row], on_decisions: bool) -> None:
-    """An approver sees every different decision, however many there are."""
+    """Prints each group of similar cases. It leaves none out, because an approver must see every decision."""
 
     def describe(case: Row) -> str:
         if on_decisions and case.get("proposal"):
@@ -224,7 +237,7 @@ def _preview(cases: list[Row], on_decisions: bool) -> None:
 
 
 def _send(recovery: "Client", action: str, cases: list[Row], body: dict[str, Any]) -> list[Row]:
-    """Returns the refusals."""
+    """Sends the action, and returns the cases that refused it."""
     from payonce.client.http import path
 
     if "receipt" in body:

@@ -1,6 +1,7 @@
 """The `payonce` command.
 
-Every command's module is imported just to print the help, so each imports what is heavy inside its functions.
+Printing the help imports every command's module. To keep that fast, each module imports slow libraries
+inside its functions.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """What commands print: tables for people, or JSON for programs.
 
-Results go to standard output and all else to standard error. Text is never read as markup.
+Results go to standard output, and everything else goes to standard error. Text is never read as markup.
 """
 
 import json
@@ -16,24 +16,24 @@ if TYPE_CHECKING:
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 Row = Mapping[str, Any]
-Columns = Mapping[str, str | Callable[[Row], object]]  # heading: the row's key, or a function of the row
+Columns = Mapping[str, str | Callable[[Row], object]]  # for each heading, a key or a function of the row
 
 
 def console(*, stderr: bool = False) -> "Console":
-    """For what the functions here do not cover, such as a progress bar."""
+    """Returns a Rich console, for output that this module does not cover, such as a progress bar."""
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def plain(value: object) -> str:
-    """A payee's name could hold the codes that move a terminal's cursor, so those are shown, not obeyed."""
+    """Escapes control characters. Otherwise a payee's name could move the terminal's cursor."""
     text = "" if value is None else str(value)
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def to_the_second(moment: str) -> str:
-    """An API's time, which is in UTC, as `2026-08-31 18:00:00`."""
+    """Shortens a time from the API, which is in UTC, to the form `2026-08-31 18:00:00`."""
     return moment[:19].replace("T", " ")
 
 
@@ -46,7 +46,7 @@ def note(line: str) -> None:
 
 
 def answered(question: str, *answers: str) -> bool:
-    """Asks once. Any other reply, or none, is a no."""
+    """Asks once, and returns True only if the reply is one of `answers`."""
     print(question, end=" ", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().casefold() in answers
 
@@ -65,7 +65,7 @@ def print_table(
     right: Iterable[str] = (),
     empty: str = "None.",
 ) -> None:
-    """`right` names the headings of columns of figures. JSON has the whole rows, under `items`."""
+    """`right` names the columns to align right. With `as_json`, it prints the whole rows under `items`."""
     rows = list(rows)
     if as_json:
         print_json({"items": rows})
@@ -78,7 +78,7 @@ def print_table(
 
 
 def print_record(record: Row, fields: Columns, *, as_json: bool = False) -> None:
-    """One line for each field that has a value."""
+    """Prints one line for each field that has a value."""
     if as_json:
         print_json(record)
         return
@@ -101,5 +101,5 @@ def _print_grid(cells: list[list[str]], headings: Iterable[str], right: set[str]
     for row in cells:
         table.add_row(*row)
     screen = console()
-    screen.width = 10_000  # a line too long for the window is better than an id or an amount cut short
+    screen.width = 10_000  # so that an id or an amount is never cut short to fit the window
     screen.print(table)

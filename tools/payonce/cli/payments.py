@@ -36,7 +36,7 @@ def status(
     else:
         {"payment": _show_payment, "batch": _show_batch, "refusal": _show_refusal}[what](found)
     if what == "refusal":
-        raise typer.Exit(2)  # as for any other id that names no payment
+        raise typer.Exit(2)  # the same status as for any other id that is not a payment's
 
 
 def cancel(
@@ -70,7 +70,7 @@ def cancel(
 def _find(ingest: "Client", id: uuid.UUID, advice: str) -> tuple[str, dict[str, Any]]:
     from payonce.client.http import Refused
 
-    # Of a batch's payments, only those that someone must act on.
+    # For a batch, list only the payments that someone must act on.
     queries: dict[str, dict[str, Any]] = {
         "payment": {},
         "batch": {"status": ["failed", "escalated"], "limit": _MOST_LISTED},
@@ -111,7 +111,7 @@ def _show_services(urls: dict[str, str], as_json: bool) -> None:
         rows.append({"service": name, "url": url} | state)
     columns: Columns = {
         "Service": "service",
-        "State": lambda row: "not ready" if not row["ready"] else "stalled" if row["warnings"] else "ready",
+        "State": lambda row: "not ready" if not row["ready"] else "warning" if row["warnings"] else "ready",
         "URL": "url",
         "Waiting for": lambda row: ", ".join(row["waitingFor"]),
     }
@@ -124,7 +124,7 @@ def _show_services(urls: dict[str, str], as_json: bool) -> None:
 
 
 def _ask_readiness(url: str) -> tuple[list[str], list[str]]:
-    """What the service is waiting for, and its warnings."""
+    """Returns the readiness checks that the process fails, and its warnings."""
     import httpx
 
     from payonce.client.http import is_loopback
@@ -155,7 +155,7 @@ def _show_payment(payment: Row) -> None:
         "Batch": "batchId",
         "Settlement date": "settlementDate",
         "Refund of": "refundOf",
-        "Provider": "provider",
+        "Connector": "connector",
         "Provider's reference": "providerReference",
         "Receipt": "receipt",
     }

@@ -9,9 +9,9 @@ from payonce.cli.operator import As, recovery_as
 from payonce.cli.output import Columns, Json, Row, print_json, print_table, say
 from payonce.cli.target import Dir, Target
 
-app = typer.Typer(help="See whether providers are being called; pause and resume them.", no_args_is_help=True)
+app = typer.Typer(help="List, pause and resume connectors.", no_args_is_help=True)
 
-Name = Annotated[str, typer.Argument(help="As `list` shows it.")]
+Name = Annotated[str, typer.Argument(help="A connector's name, as `list` shows it.")]
 
 
 def _meaning(state: Row) -> str:
@@ -34,7 +34,9 @@ def _condition(state: Row) -> str:
 
 
 _COLUMNS: Columns = {
-    "Provider": "provider",
+    "Connector": "connector",
+    "Provider": "providerType",
+    "Pool": "pool",
     "Condition": "condition",
     "Meaning": _meaning,
     "Status queries": lambda state: "failing" if state["queriesFailing"] else "ok",
@@ -43,24 +45,28 @@ _COLUMNS: Columns = {
 
 @app.command("list")
 def list_(folder: Dir = None, as_json: Json = False) -> None:
-    """List the providers and their condition."""
+    """List the connectors, with the provider, pool and condition of each."""
     with Target(folder).recovery() as recovery:
-        print_table(recovery.get("/api/Providers")["items"], _COLUMNS, as_json=as_json, empty="No providers.")
+        print_table(
+            recovery.get("/api/Providers")["items"], _COLUMNS, as_json=as_json, empty="No connectors."
+        )
 
 
 @app.command()
 def pause(name: Name, operator: As = None, folder: Dir = None, as_json: Json = False) -> None:
-    """Send nothing more to a provider until someone resumes it."""
-    _switch(name, "pause", operator, folder, as_json)
+    """Send nothing more through a connector until someone resumes it."""
+    _pause_or_resume(name, "pause", operator, folder, as_json)
 
 
 @app.command()
 def resume(name: Name, operator: As = None, folder: Dir = None, as_json: Json = False) -> None:
-    """End a pause, whether an operator or a fault began it, or try a refused password again."""
-    _switch(name, "resume", operator, folder, as_json)
+    """End an operator's pause or an automatic pause, or try a refused password again."""
+    _pause_or_resume(name, "resume", operator, folder, as_json)
 
 
-def _switch(name: str, action: str, operator: str | None, folder: Path | None, as_json: bool) -> None:
+def _pause_or_resume(
+    name: str, action: str, operator: str | None, folder: Path | None, as_json: bool
+) -> None:
     from payonce.client.http import path
 
     with recovery_as(folder, operator) as recovery:
@@ -68,4 +74,4 @@ def _switch(name: str, action: str, operator: str | None, folder: Path | None, a
     if as_json:
         print_json(state)
     else:
-        say(f"{state['provider']}: {_meaning(state)}")
+        say(f"{state['connector']}: {_meaning(state)}")

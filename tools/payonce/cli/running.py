@@ -31,6 +31,7 @@ def up(folder: Dir = None) -> None:
             places = {
                 "Merchant API": stack.ingest_url,
                 "Console": stack.console_url,
+                "Cases API": stack.recovery_url,
                 "Ledger API": stack.ledger_url,
                 "Simulators": stack.simulator_url,
                 "Keys": stack.folder.path / "stack.json",

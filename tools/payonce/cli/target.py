@@ -35,7 +35,7 @@ def stack_folder(given: Path | None) -> Path:
 
 
 def user_settings() -> dict[str, str]:
-    """The PAYONCE_* variables, and the files in PAYONCE_SECRETS_DIR that stand in for them."""
+    """Returns the PAYONCE_* variables, including those that are given as files in PAYONCE_SECRETS_DIR."""
     from payonce.runtime.settings import EnvironmentSettings, load
 
     load(EnvironmentSettings)
@@ -53,16 +53,17 @@ def is_stopped_stack(given: Path | None) -> bool:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
-    if addresses:  # the stack would be started with that store in place of its own
+    if addresses:  # otherwise the stack would start with that store instead of its own
         raise Fatal(f"The stack in {folder} is not running, and {addresses[0]} names another. Unset it.")
     return True
 
 
 class Target:
-    """One deployment, never parts of two.
+    """The deployment that a command talks to. It never mixes the settings of two deployments.
 
-    An address in the environment that is not the local stack's rules the local stack out, unless `--dir`
-    names it. For a local stack, its settings are put into the environment beneath the user's own.
+    If the environment has an address that is not the local stack's, the local stack is not used, unless
+    `--dir` names it. If the local stack is used, its settings are added to the environment, and the user's
+    own settings win.
     """
 
     def __init__(self, folder: Path | None = None) -> None:
@@ -70,15 +71,15 @@ class Target:
         file = self._folder / "environment.json"
         local = json.loads(file.read_text()) if file.exists() else {}
         own = user_settings()
-        self._elsewhere = [name for name in _ADDRESSES if name in own and own[name] != local.get(name)]
+        self._other_addresses = [name for name in _ADDRESSES if name in own and own[name] != local.get(name)]
         if folder and not local:
             raise Fatal(f"No stack is running in {folder}. Start one with `payonce up --dir {folder}`.")
-        self.is_local = bool(local) and (folder is not None or not self._elsewhere)
+        self.is_local = bool(local) and (folder is not None or not self._other_addresses)
         if self.is_local:
-            # Settings that came with another deployment's address are that deployment's too.
-            for name in own if self._elsewhere else ():
+            # If the user's settings name another deployment, none of them is meant for this stack.
+            for name in own if self._other_addresses else ():
                 del os.environ[name]
-            os.environ.update(local if self._elsewhere else local | own)
+            os.environ.update(local if self._other_addresses else local | own)
 
     def ingest(self) -> "Client":
         """The merchant API."""
@@ -91,7 +92,7 @@ class Target:
         return self._client("PAYONCE_LEDGER_URL", "PAYONCE_OPERATOR_KEY")
 
     def load(self, kind: type[S]) -> S:
-        """Settings of any kind, for a command that goes to the stores or a provider itself."""
+        """Loads settings for a command that connects directly to Kafka, Postgres or a provider."""
         from payonce.runtime.settings import load
 
         self._require("PAYONCE_DATABASE_URL")
@@ -112,6 +113,8 @@ class Target:
             return value
         if self.is_local:
             raise Fatal(f"The stack in {self._folder} has no {name}.")
-        if self._elsewhere:
-            raise Fatal(f"{self._elsewhere[0]} is set, so set {name} too, or name a local stack with --dir.")
+        if self._other_addresses:
+            raise Fatal(
+                f"{self._other_addresses[0]} is set, so set {name} too, or name a local stack with --dir."
+            )
         raise Fatal(f"No stack is running in {self._folder}. Start one with `payonce up`, or set {name}.")

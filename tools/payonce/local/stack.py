@@ -18,21 +18,23 @@ from payonce.local.kafka import Kafka, Properties
 from payonce.local.postgres import Postgres
 from payonce.local.processes import PROCESSES, ROLES
 from payonce.local.supervisor import Supervisor
+from payonce.providers.registry import callback_readers
 from payonce.runtime.errors import Fatal
 from payonce.runtime.migrations import migrate
 from payonce.runtime.settings import Settings, load
 
 SIMULATOR = "simulator"
-_PUBLISHED = ("stack.json", "environment.json")
+_READY_FILES = ("stack.json", "environment.json")
 
 
 class Stack(Supervisor):
     """A context manager. Its children are `kafka`, `postgres`, `simulator`, `ingest`, `ingest-2` and so on.
 
-    `environment` goes over the stack's own settings, and a store that it names is used instead of started.
-    The caller's PAYONCE_* variables are not inherited: a drill must never find a real bank in them.
+    `environment` overrides the stack's own settings. If it names a Kafka or a Postgres, the stack uses that
+    one and does not start its own. The caller's PAYONCE_* variables are not inherited, because they could
+    point a drill at a real bank.
     `configure(name, environment)` may change one process's environment before its first start.
-    Without `check_topics`, it starts even if its topics are lost, so that they can be rebuilt.
+    With `check_topics=False`, the stack starts even if its topics are lost, so that they can be rebuilt.
     """
 
     merchant_id = seed.MERCHANT
@@ -68,7 +70,7 @@ class Stack(Supervisor):
         self._brokers = brokers
         self._check_topics = check_topics
         self._kafka_properties = kafka_properties
-        self._held = ExitStack()
+        self._resources = ExitStack()
 
     def url(self, name: str) -> str:
         return f"http://{HOST}:{self.folder.port(name)}"
@@ -76,7 +78,7 @@ class Stack(Supervisor):
     def __enter__(self) -> Self:
         self._claim_folder()
         try:
-            self._plan()
+            self._prepare()
             self._start()
         except BaseException:
             self.close(gently=False)
@@ -87,7 +89,7 @@ class Stack(Supervisor):
         self.close()
 
     def close(self, *, gently: bool = True) -> None:
-        with self._held:
+        with self._resources:
             self._stop_watching()
             try:
                 if gently:
@@ -107,24 +109,24 @@ class Stack(Supervisor):
                 store.stop()
 
     def _claim_folder(self) -> None:
-        lock = self._held.enter_context((self.folder.path / "lock").open("w"))
+        lock = self._resources.enter_context((self.folder.path / "lock").open("w"))
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             lock.close()
             raise Fatal(f"A stack is already running in {self.folder.path}. Stop it, or use --dir.") from None
-        # Programs take these files to mean "ready", so those of a stack that was killed must go too.
-        for name in _PUBLISHED:
+        # Other programs wait for these files. A stack that was killed leaves them behind, so remove them now.
+        for name in _READY_FILES:
             (self.folder.path / name).unlink(missing_ok=True)
-            self._held.callback((self.folder.path / name).unlink, missing_ok=True)
+            self._resources.callback((self.folder.path / name).unlink, missing_ok=True)
 
-    def _plan(self) -> None:
-        """Settles every address and checks the settings, before anything starts."""
+    def _prepare(self) -> None:
+        """Chooses every address and checks the settings, before anything starts."""
         self.ingest_url, self.recovery_url, self.ledger_url, self.simulator_url = map(
             self.url, ("ingest", "recovery", "ledger", SIMULATOR)
         )
         self.console_url = self.url("console")
-        own = {"PAYONCE_PUBLIC_URL": self.ingest_url}
+        own = {"PAYONCE_PUBLIC_URL": self.ingest_url, "PAYONCE_CONSOLE_URL": self.console_url}
         if "PAYONCE_KAFKA__BOOTSTRAP_SERVERS" not in self._given:
             self.kafka = Kafka(self.folder, nodes=self._brokers, properties=self._kafka_properties)
             self.children |= {node.name: node for node in self.kafka.nodes}
@@ -133,17 +135,19 @@ class Stack(Supervisor):
             self.postgres = Postgres(self.folder)
             self.children["postgres"] = self.postgres.server
             own["PAYONCE_DATABASE_URL"] = self.postgres.url
-            # Only on a server of our own: on another, a new password could lock a deployment out.
+            # Set passwords only on our own server. On the user's, a new one could lock a deployment out.
             own |= {f"PAYONCE_ROLE_PASSWORDS__{role.upper()}": self.folder.secret(role) for role in ROLES}
         self.environment = shared_environment(
             own, self._given, self.simulator_url, self.folder.secret(SIMULATOR)
         )
         with applied(self.environment):
             self.settings = load(Settings)
+            if "ingest" in self.copies:
+                callback_readers()  # raises Fatal for a mistake that would otherwise stop ingest later
         self.database_url = self.environment["PAYONCE_DATABASE_URL"]
         self.kafka_bootstrap = self.settings.kafka.bootstrap_servers
 
-        self._probe = self._held.enter_context(httpx.Client(timeout=2, trust_env=False))
+        self._probe = self._resources.enter_context(httpx.Client(timeout=2, trust_env=False))
         data = self.folder.path / SIMULATOR
         data.mkdir(mode=0o700, exist_ok=True)
         port = str(self.folder.port(SIMULATOR))
@@ -187,11 +191,11 @@ class Stack(Supervisor):
         if "ledger" in self.copies:
             seeded.open_wallets(self.ledger_url)
         self.folder.write("environment.json", self.command_environment())
-        self._publish()
-        self._watch(on_change=self._publish)
+        self._write_description()
+        self._watch(on_change=self._write_description)
 
     def command_environment(self) -> dict[str, str]:
-        """The settings under which a `payonce` command reaches this stack."""
+        """The settings that a `payonce` command needs to reach this stack."""
         return self.environment | {
             "PAYONCE_INGEST_URL": self.ingest_url,
             "PAYONCE_RECOVERY_URL": self.recovery_url,
@@ -200,7 +204,7 @@ class Stack(Supervisor):
             "PAYONCE_OPERATOR_KEY": self.operator_keys[0],
         }
 
-    def _publish(self) -> None:
+    def _write_description(self) -> None:
         self.folder.write(
             "stack.json",
             {

@@ -1,1 +1,1 @@
-"""Windowed figures for each provider, on Faust. Advice only: nothing here decides about money."""
+"""Measures each connector's health in short windows, on Faust. No payment depends on these figures."""

@@ -1,4 +1,4 @@
-"""Puts librdkafka's TLS and SASL settings into the terms of Faust's client, aiokafka."""
+"""Translates librdkafka's TLS and SASL settings for aiokafka, which is Faust's Kafka client."""
 
 import ssl
 from collections.abc import Mapping
@@ -42,7 +42,7 @@ def _tls(config: Mapping[str, str]) -> ssl.SSLContext:
     is_folder = authority is not None and Path(authority).is_dir()
     try:
         context = ssl.create_default_context(
-            cafile=None if is_folder or authority == "probe" else authority,  # "probe" is the system's own
+            cafile=None if is_folder or authority == "probe" else authority,  # "probe" means the system's CAs
             capath=authority if is_folder else None,
             cadata=config.get("ssl.ca.pem"),
         )

@@ -1,4 +1,4 @@
-"""From evidence to tallies, and from tallies to a provider's health. Pure."""
+"""Pure functions that count evidence, and work out a connector's health from the counts."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -14,11 +14,11 @@ from payonce.providers.gate import FAILURES_TO_TRIP
 from payonce.schemas.base import Label
 from payonce.schemas.health import WINDOW_SECONDS, ProviderHealth
 
-# Older evidence is forgotten, so an outage or a silence is followed back this far and no further.
+# The monitor forgets older evidence, so it never reports an outage or a silence as longer than this.
 HORIZON_SECONDS = 600
 _CLOCK_SKEW_SECONDS = 60
 
-# A throttle, a decline and "still in progress" are all answers.
+# A throttle, a decline and "still in progress" are not listed, because the provider did answer.
 _NO_ANSWER = frozenset(
     {
         *(Reason.UNREACHABLE, Reason.TIMEOUT, Reason.CONNECTION_LOST, Reason.PROVIDER_ERROR),
@@ -27,11 +27,11 @@ _NO_ANSWER = frozenset(
 )
 
 
-class _Heard(TypedDict):
-    """Only the fields that are counted. Validating a whole record costs several times as much."""
+class _CountedFields(TypedDict):
+    """The fields of a record that the monitor counts. Validating the whole record is several times slower."""
 
     type: str
-    provider: Label
+    provider: Label  # the connector's name
     at: AwareDatetime
     source: NotRequired[str]
     outcome: NotRequired[str]
@@ -39,7 +39,7 @@ class _Heard(TypedDict):
     latencyMs: NotRequired[Annotated[int, Field(ge=0, lt=2**31)] | None]
 
 
-_read = TypeAdapter(_Heard).validate_json
+_read = TypeAdapter(_CountedFields).validate_json
 
 
 @dataclass
@@ -60,10 +60,10 @@ _SUMMED = [name for name in vars(Tally()) if name != "latency_max_ms"]
 
 
 @dataclass(frozen=True)
-class Part:
-    """What one run of records from one partition adds to one provider's window."""
+class Subtotal:
+    """What some consecutive records of one partition add to one connector's window."""
 
-    provider: str
+    connector: str
     start: int
     partition: int
     first_offset: int
@@ -76,15 +76,15 @@ class Window:
     tally: Tally = field(default_factory=Tally)
     counted: dict[int, int] = field(default_factory=dict)  # by partition, the last offset in the tally
 
-    def add(self, part: Part) -> "Window":
-        """Faust repeats records after a crash, so a part that overlaps what is counted adds nothing."""
-        if part.first_offset <= self.counted.get(part.partition, -1):
+    def add(self, subtotal: Subtotal) -> "Window":
+        """Ignores a subtotal that overlaps what is already counted. Faust repeats records after a crash."""
+        if subtotal.first_offset <= self.counted.get(subtotal.partition, -1):
             return self
-        sums = {name: getattr(self.tally, name) + getattr(part.tally, name) for name in _SUMMED}
-        slowest = max(self.tally.latency_max_ms, part.tally.latency_max_ms)
+        sums = {name: getattr(self.tally, name) + getattr(subtotal.tally, name) for name in _SUMMED}
+        slowest = max(self.tally.latency_max_ms, subtotal.tally.latency_max_ms)
         return Window(
             tally=Tally(**sums, latency_max_ms=slowest),
-            counted=self.counted | {part.partition: part.last_offset},
+            counted=self.counted | {subtotal.partition: subtotal.last_offset},
         )
 
 
@@ -92,16 +92,16 @@ def window_start(timestamp: float) -> int:
     return int(timestamp // WINDOW_SECONDS) * WINDOW_SECONDS
 
 
-class _Fetched(Protocol):
+class _KafkaRecord(Protocol):
     offset: int
     timestamp: int  # Kafka's, in milliseconds
     value: bytes | None
 
 
-def runs_of(records: Iterable[_Fetched], now: float) -> list[list[tuple[int, bytes]]]:
-    """Cuts a fetch into runs of a second, sparing a long backlog from being parsed.
+def split_by_second(records: Iterable[_KafkaRecord], now: float) -> list[list[tuple[int, bytes]]]:
+    """Splits a fetch into runs of one second. It drops old records, so that a backlog is not parsed.
 
-    After a crash, the part that straddles what was counted is dropped whole. This keeps it small.
+    After a crash, a subtotal that was partly counted is ignored as a whole. Short runs keep that loss small.
     """
     runs: list[list[tuple[int, bytes]]] = []
     oldest_ms, run_ends_ms = (now - HORIZON_SECONDS) * 1000, 0
@@ -114,37 +114,37 @@ def runs_of(records: Iterable[_Fetched], now: float) -> list[list[tuple[int, byt
     return runs
 
 
-def parts_of(partition: int, records: Iterable[tuple[int, bytes]], now: float) -> list[Part]:
-    """Counts each (offset, value) in the window of its own `at`. What is unreadable or old is passed over."""
+def count_evidence(partition: int, records: Iterable[tuple[int, bytes]], now: float) -> list[Subtotal]:
+    """Counts each (offset, value) in the window that contains its `at`. Skips old and unreadable records."""
     tallies: defaultdict[tuple[str, int], Tally] = defaultdict(Tally)
     first: dict[tuple[str, int], int] = {}
     last: dict[tuple[str, int], int] = {}
     for offset, value in records:
         try:
-            heard = _read(value)
+            record = _read(value)
         except ValidationError:
             continue  # an operator's decision, or a record that the processor dead-letters
-        at = heard["at"].timestamp()
+        at = record["at"].timestamp()
         if now - HORIZON_SECONDS < at < now + _CLOCK_SKEW_SECONDS:
-            key = heard["provider"], window_start(at)
-            _count(tallies[key], heard)
+            key = record["provider"], window_start(at)
+            _count(tallies[key], record)
             first.setdefault(key, offset)
             last[key] = offset
-    return [Part(*key, partition, first[key], last[key], tally) for key, tally in tallies.items()]
+    return [Subtotal(*key, partition, first[key], last[key], tally) for key, tally in tallies.items()]
 
 
-def _count(tally: Tally, heard: _Heard) -> None:
-    source, outcome, latency_ms = heard.get("source"), heard.get("outcome"), heard.get("latencyMs")
+def _count(tally: Tally, record: _CountedFields) -> None:
+    source, outcome, latency_ms = record.get("source"), record.get("outcome"), record.get("latencyMs")
     if source == "statement":
         return
     tally.succeeded += outcome == "succeeded"
     tally.failed += outcome == "failed"
     if latency_ms is None:
-        # No call was made. M-Pesa's answer to a status query comes unasked too, as a callback does.
-        tally.callbacks += source in ("callback", "query") or heard["type"] == "provider.notice"
+        # We made no call, so the provider called us. Some providers answer a query by callback too.
+        tally.callbacks += source in ("callback", "query") or record["type"] == "provider.notice"
         return
     tally.calls += 1
-    tally.unanswered += heard.get("reason") in _NO_ANSWER
+    tally.unanswered += record.get("reason") in _NO_ANSWER
     tally.latency_total_ms += latency_ms
     tally.latency_max_ms = max(tally.latency_max_ms, latency_ms)
     if source == "reply":
@@ -153,13 +153,13 @@ def _count(tally: Tally, heard: _Heard) -> None:
         tally.unknown += outcome == "unknown"
 
 
-def health(provider: str, start: int, tallies: Mapping[int, Tally]) -> ProviderHealth:
-    """The window that begins at `start`, given the provider's tallies by their starts."""
+def health(connector: str, start: int, tallies: Mapping[int, Tally]) -> ProviderHealth:
+    """The health in the window that begins at `start`. `tallies` has each window's tally by its start."""
     tally, end = tallies.get(start, Tally()), start + WINDOW_SECONDS
-    backwards = [(at, tallies[at]) for at in sorted(tallies, reverse=True) if at <= start]
+    newest_first = [(at, tallies[at]) for at in sorted(tallies, reverse=True) if at <= start]
     finals = tally.succeeded + tally.failed
     return ProviderHealth(
-        connector=provider,
+        connector=connector,
         window_start=datetime.fromtimestamp(start, UTC),
         window_end=datetime.fromtimestamp(end, UTC),
         submits=tally.submits,
@@ -170,14 +170,14 @@ def health(provider: str, start: int, tallies: Mapping[int, Tally]) -> ProviderH
         unknown_rate=tally.unknown / tally.submits if tally.submits else None,
         latency_mean_ms=round(tally.latency_total_ms / tally.calls) if tally.calls else None,
         latency_max_ms=tally.latency_max_ms if tally.calls else None,
-        callback_silence_seconds=start - _silent_since(start, backwards),
-        outage=_is_outage(tally for _, tally in backwards),
+        callback_silence_seconds=start - _silent_since(start, newest_first),
+        outage=_is_outage(tally for _, tally in newest_first),
     )
 
 
-def _silent_since(start: int, backwards: Iterable[tuple[int, Tally]]) -> int:
-    """The earliest window with an acknowledged submit that no callback of any kind has followed."""
-    for at, tally in backwards:
+def _silent_since(start: int, newest_first: Iterable[tuple[int, Tally]]) -> int:
+    """The start of the earliest window that has an acknowledged submit and no callback since."""
+    for at, tally in newest_first:
         if tally.callbacks:
             break
         if tally.acknowledged:
@@ -185,13 +185,13 @@ def _silent_since(start: int, backwards: Iterable[tuple[int, Tally]]) -> int:
     return start
 
 
-def _is_outage(backwards: Iterable[Tally]) -> bool:
-    """Enough calls have gone unanswered since the last window in which most were answered.
+def _is_outage(newest_first: Iterable[Tally]) -> bool:
+    """Whether enough calls have gone unanswered since the last window in which most calls were answered.
 
-    A window with no calls ends nothing: a tripped breaker lets only a probe through now and then.
+    A window with no calls does not end an outage, because a tripped breaker lets very few calls through.
     """
     unanswered = 0
-    for tally in backwards:
+    for tally in newest_first:
         if 2 * tally.unanswered < tally.calls:
             # The calls that tripped the breaker may be the last few of an otherwise good window.
             return unanswered > 0 and unanswered + tally.unanswered >= FAILURES_TO_TRIP

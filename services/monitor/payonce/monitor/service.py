@@ -28,6 +28,7 @@ _REPEAT_SECONDS = 30
 
 
 def _gauge(name: str, meaning: str) -> Gauge:
+    """The label `provider` holds the connector's name."""
     return Gauge(f"payonce_provider_{name}", meaning, ["provider"])
 
 
@@ -45,8 +46,8 @@ _FIGURES: dict[Gauge, Callable[[ProviderHealth], float | None]] = {
 }
 
 
-class _NoRepeats(logging.Filter):
-    """While a broker is away, aiokafka logs a hundred lines a second."""
+class _RepeatFilter(logging.Filter):
+    """Drops repeated log lines. While a broker is away, aiokafka would log a hundred lines a second."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -64,7 +65,7 @@ def main() -> NoReturn:
     settings = load(ProcessSettings)
     configure_logs("monitor", settings.log_level)
     for handler in logging.getLogger().handlers:
-        handler.addFilter(_NoRepeats())
+        handler.addFilter(_RepeatFilter())
     code = 1
     try:
         asyncio.Runner(loop_factory=uvloop.new_event_loop).run(_run(settings))
@@ -80,18 +81,18 @@ def main() -> NoReturn:
 
 async def _run(settings: ProcessSettings) -> None:
     monitor = Monitor(settings.kafka)
-    work = asyncio.create_task(_watch(monitor, settings.kafka))
+    work = asyncio.create_task(_run_monitor(monitor, settings.kafka))
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, work.cancel)
     await _serve_http(settings, monitor)
     await asyncio.wait([work])
     if not work.cancelled():
         work.result()
-    # A gentle stop hands the partitions over at once. Nothing depends on it, so it is not waited out.
+    # A clean stop lets another copy take the partitions at once. It is optional, so we wait only briefly.
     await asyncio.wait([asyncio.create_task(monitor.app.stop())], timeout=_STOP_SECONDS)
 
 
-async def _watch(monitor: Monitor, kafka: KafkaSettings) -> None:
+async def _run_monitor(monitor: Monitor, kafka: KafkaSettings) -> None:
     while True:
         try:
             await ask(lambda: _prepare_topics(kafka))
@@ -108,21 +109,21 @@ async def _watch(monitor: Monitor, kafka: KafkaSettings) -> None:
         if starting.done():
             starting.result()
         if (latest := await monitor.publish(time.time())) is not None:
-            _show(latest)
+            _set_gauges(latest)
     raise Fatal(f"Faust has stopped: {monitor.app.crash_reason!r}")
 
 
 def _prepare_topics(kafka: KafkaSettings) -> None:
     admin = Admin(kafka)
     for needed in (Topic.PROVIDER_RESULT, Topic.PROVIDER_HEALTH):
-        admin.ends(needed)  # says what to do if it is missing
+        admin.ends(needed)  # if the topic is missing, this raises an error that says what to do
     cluster = admin.client.list_topics(timeout=TIMEOUT_SECONDS)
     for topic in own_topics(kafka, len(cluster.brokers)):
         if topic.topic not in cluster.topics:
             admin.create_topic(topic)
 
 
-def _show(latest: list[ProviderHealth]) -> None:
+def _set_gauges(latest: list[ProviderHealth]) -> None:
     for gauge, figure in _FIGURES.items():
         gauge.clear()
         for one in latest:
@@ -142,7 +143,7 @@ async def _serve_http(settings: ProcessSettings, monitor: Monitor) -> None:
 
     app = web.Application()
     app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
-    # aiohttp limits the headers' size by itself. This limits the wait for them, which is an hour by default.
+    # aiohttp already limits the size of headers. This limits the wait for them, by default an hour.
     runner = web.AppRunner(app, access_log=None, keepalive_timeout=30)
     await runner.setup()
     try:

@@ -1,7 +1,8 @@
-"""Faust's Kafka driver, changed to hand over evidence a fetch at a time.
+"""Faust's Kafka driver, changed so that an agent receives a whole fetch of evidence as one event.
 
-Faust spends far more on carrying an event to an agent than the monitor does on counting it, and
-`stream.take` batches only after that cost is paid. This overrides private methods, so Faust is pinned.
+Faust takes far longer to deliver an event than the monitor takes to count it. `stream.take` does not help,
+because it makes its batches after the delivery. This module overrides private methods, so Faust's version
+is pinned.
 """
 
 import asyncio
@@ -21,7 +22,7 @@ class _Consumer(aiokafka.Consumer):
     _behind = False
 
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
-        """Each partition's evidence becomes one record, whose value is the list of them all."""
+        """Bundles each partition's evidence into one record, whose value is the list of the real records."""
         if not self._behind:
             await asyncio.sleep(_GATHER_SECONDS)
         fetched = await super()._getmany(active_partitions, timeout)
@@ -33,8 +34,8 @@ class _Consumer(aiokafka.Consumer):
             for tp, records in fetched.items()
         }
 
-    # Faust commits only unbroken runs of offsets, which bundles and transaction markers both break.
-    # Each agent takes its events in order, so the highest one acknowledged speaks for the rest.
+    # Faust stops committing at a gap in the offsets, and both bundles and transaction markers leave gaps.
+    # Each agent handles its events in order, so it is safe to commit the highest acknowledged offset.
 
     def _new_offset(self, tp: TP) -> int | None:
         acknowledged = self._acked.pop(tp, None)
