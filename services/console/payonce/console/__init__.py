@@ -1,1 +1,1 @@
-"""The operators' console: pages rendered on the server, which act only through the case_service."""
+"""The operators' console: web pages that are rendered on the server."""

@@ -16,38 +16,38 @@ from payonce.schemas.payments import FINAL, Status
 
 router = page_router()
 
-_BATCHES_A_PAGE = 20
+_BATCHES_PER_PAGE = 20
 _PAYMENTS_READ = 25_000
 _FIRST_ID = "00000000-0000-0000-0000-000000000000"
 _LAST_ID = _FIRST_ID.replace("0", "f")
 
 
-class _Recent(BaseModel):
+class _BatchListQuery(BaseModel):
     merchant: Slug | None = None
     before: Moment = datetime(2999, 1, 1, tzinfo=UTC)
     cursor: Uuid = _LAST_ID
 
 
-class _Members(BaseModel):
+class _BatchQuery(BaseModel):
     status: Status | None = None
     cursor: Uuid = _FIRST_ID
 
 
 @router.get("/batches")
 async def batches(visit: SignedIn) -> Response:
-    shown = await visit.unless_away("processor", _recent(visit, visit.query(_Recent)))
+    shown = await visit.unless_away("processor", _recent_batches(visit, visit.query(_BatchListQuery)))
     return visit.page("batches", **shown or {"merchants": [], "batches": [], "older": None})
 
 
-async def _recent(visit: Visit, asked: _Recent) -> dict[str, Any]:
+async def _recent_batches(visit: Visit, asked: _BatchListQuery) -> dict[str, Any]:
     merchants = [row["merchant_id"] for row in await visit.rows("processor", "merchants")]
     merchant = asked.merchant or next(iter(merchants), "")
-    position = {"before": asked.before, "from_id": asked.cursor, "limit": _BATCHES_A_PAGE + 1}
+    position = {"before": asked.before, "from_id": asked.cursor, "limit": _BATCHES_PER_PAGE + 1}
     rows = await visit.rows(
         "processor", "recent_batches", merchant_id=merchant, run=_PAYMENTS_READ, **position
     )
     found, older = [row for row in rows if row["batch_id"]], None
-    if len(found) > _BATCHES_A_PAGE:
+    if len(found) > _BATCHES_PER_PAGE:
         extra = found.pop()
         older = visit.link(merchant=merchant, before=extra["latest_at"].isoformat(), cursor=extra["batch_id"])
     elif rows and rows[0]["read"] == _PAYMENTS_READ:
@@ -64,7 +64,7 @@ async def _recent(visit: Visit, asked: _Recent) -> dict[str, Any]:
 
 @router.get("/batches/{merchant_id}/{batch_id}")
 async def batch(visit: SignedIn, merchant_id: Slug, batch_id: Uuid) -> Response:
-    asked, which = visit.query(_Members), {"merchant_id": merchant_id, "batch_id": batch_id}
+    asked, which = visit.query(_BatchQuery), {"merchant_id": merchant_id, "batch_id": batch_id}
     figures = await visit.unless_away("processor", visit.rows("processor", "batch_figures", **which))
     if figures is None:
         raise Problem(503, "unavailable", "The processor is not running, so this batch cannot be shown.")

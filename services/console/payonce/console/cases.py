@@ -1,8 +1,9 @@
-"""The case queue, and actions on one case or thousands."""
+"""The list of cases, and the actions on one case or on many."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from datetime import datetime
+from decimal import Decimal
 from typing import Annotated, Literal, Self
 
 from fastapi import Response
@@ -10,6 +11,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, NaiveDatetime, model_validator
 from starlette.datastructures import FormData
 
+from payonce.console.amount_filter import least_minor, read_amount
 from payonce.console.page_requests import PAGE_SIZE, SignedIn, Visit, filled, local_address, page_router
 from payonce.console.sessions import Notice
 from payonce.console.templating import counted
@@ -21,7 +23,7 @@ from payonce.schemas.base import Label, Remark, Version, utc_now
 from payonce.schemas.cases import Case
 from payonce.schemas.evidence import Verdict
 from payonce.schemas.ids import Slug, Uuid, short_code
-from payonce.schemas.money import from_minor, to_minor
+from payonce.schemas.money import from_minor
 from payonce.schemas.payments import HELD_AFTER_RESTORE
 from payonce.schemas.requests import Kind
 
@@ -35,34 +37,30 @@ _COLUMNS = (
 )
 
 
-def _in_cents(amount: str) -> int:
-    return to_minor(amount, "USD")  # every provider's currency has two decimals, as the dollar does
-
-
-def _within_reason(moment: datetime) -> datetime:
+def _check_year(moment: datetime) -> datetime:
     if not 2000 <= moment.year < 2999:
         raise ValueError("the year must be from 2000 to 2998")
     return moment
 
 
-_LocalTime = Annotated[NaiveDatetime, AfterValidator(_within_reason)]
+_LocalTime = Annotated[NaiveDatetime, AfterValidator(_check_year)]
 
 
-class _Queue(BaseModel):
+class _CaseQuery(BaseModel):
     view: Literal["open", "mine", "unassigned", "approval", "closed"] = "open"
     reason: Label | None = None
-    provider: Label | None = None
+    provider: Label | None = None  # a connector's name
     merchant: Slug | None = None
     owner: Slug | None = None
     kind: Kind | None = None
     since: _LocalTime | None = None
     until: _LocalTime | None = None
-    amount: Annotated[int, BeforeValidator(_in_cents)] | None = None
+    amount: Annotated[Decimal, BeforeValidator(read_amount)] | None = None
     cursor: str | None = None
 
-    def wanted(self, visit: Visit) -> CaseFilter:
+    async def case_filter(self, visit: Visit) -> CaseFilter:
         zone = visit.console.settings.time_zone
-        return CaseFilter(
+        wanted = CaseFilter(
             status="closed" if self.view == "closed" else "open",
             reason=self.reason,
             provider=self.provider,
@@ -73,11 +71,14 @@ class _Queue(BaseModel):
             awaiting_approval=self.view == "approval" or None,
             opened_from=self.since and self.since.replace(tzinfo=zone),
             opened_to=self.until and self.until.replace(tzinfo=zone),
-            min_amount_minor=self.amount,
         )
+        if self.amount is None:
+            return wanted
+        currencies = {tally.currency for tally in await visit.case_service.tally(wanted)}
+        return wanted.model_copy(update={"min_amount_minor": least_minor(self.amount, currencies)})
 
 
-class _Choice(BaseModel):
+class _SelectionForm(BaseModel):
     action: Action
     cases: Annotated[dict[Uuid, Version], Field(max_length=MOST_AT_ONCE)]
 
@@ -88,7 +89,7 @@ class _Choice(BaseModel):
         return cls.model_validate(filled(form) | {"cases": {id_: version for id_, _, version in pairs}})
 
 
-class _Order(_Choice):
+class _ActionForm(_SelectionForm):
     evidence: Remark = ""
     receipt: Label | None = None
     owner: Slug | None = None
@@ -106,14 +107,18 @@ class _Order(_Choice):
 
 @router.get("/cases")
 async def queue(visit: SignedIn) -> Response:
-    asked = visit.query(_Queue)
-    wanted = asked.wanted(visit)
+    asked = visit.query(_CaseQuery)
+    await visit.require_running("recovery")
+    wanted = await asked.case_filter(visit)
+    # A connector that was removed may still have open cases.
+    with_cases = [row["connector"] for row in await visit.rows("recovery", "connectors_with_open_cases")]
     tallies = [dict(tally) for tally in await visit.case_service.tally(wanted)]
     return visit.page(
         "cases",
         asked=asked,
         page=await visit.case_service.find(wanted, PageRequest(PAGE_SIZE, asked.cursor)),
         tallies=tallies,
+        connectors=sorted(filter(None, {*visit.console.connectors.connectors, *with_cases, asked.provider})),
         count=sum(tally["count"] for tally in tallies),
         filtered=bool(asked.model_fields_set - {"view", "cursor"}),
         operators=await visit.operators(),
@@ -123,7 +128,8 @@ async def queue(visit: SignedIn) -> Response:
 
 @router.get("/cases.csv")
 async def export(visit: SignedIn) -> Response:
-    wanted = visit.query(_Queue).wanted(visit)
+    await visit.require_running("recovery")
+    wanted = await visit.query(_CaseQuery).case_filter(visit)
     first = await visit.case_service.find(wanted, PageRequest(MAX_PAGE_SIZE))
 
     async def chunks() -> AsyncIterator[str]:
@@ -146,11 +152,12 @@ def _cells(case: Case) -> Iterable[object]:
 
 @router.post("/cases/preview")
 async def preview(visit: SignedIn) -> Response:
-    """Fixes which cases are meant, at which versions. One that opens or changes later is left alone."""
+    """Lists the cases and their versions, so that the action skips any that opens or changes later."""
     form = await visit.form()
-    choice, everything = _Choice.of(form), form.get("scope") == "all"
+    choice, everything = _SelectionForm.of(form), form.get("scope") == "all"
+    await visit.require_running("recovery")
     if everything:
-        groups = await visit.case_service.survey(visit.query(_Queue).wanted(visit))
+        groups = await visit.case_service.survey(await visit.query(_CaseQuery).case_filter(visit))
     elif choice.cases:
         groups = await visit.case_service.survey(CaseFilter(), choice.cases)
     else:
@@ -190,7 +197,7 @@ def _may_have_been_sent(case: Case) -> bool:
 
 
 def _refusal(visit: Visit, action: Action, group: Alike) -> str | None:
-    """Tries the real rule on one of the group, so that the preview cannot disagree with the action."""
+    """Tries the action's own rule on one case of the group, so that the preview agrees with the action."""
     if group.changed:
         return "This case has changed since you saw it."
     case, operator, now = group.example, visit.operator, utc_now()
@@ -209,26 +216,31 @@ def _refusal(visit: Visit, action: Action, group: Alike) -> str | None:
 @router.post("/cases/act")
 async def act(visit: SignedIn) -> Response:
     form = await visit.form()
-    order = _Order.of(form)
-    acted = await _carry_out(visit, order)
-    return await visit.done(local_address(form.get("back"), "/cases"), _outcome(visit, order, acted))
+    submitted = _ActionForm.of(form)
+    await visit.require_running("recovery", "processor")
+    acted = await _carry_out(visit, submitted)
+    return await visit.done(
+        local_address(form.get("back"), "/cases"), _result_message(visit, submitted, acted)
+    )
 
 
-def _carry_out(visit: Visit, order: _Order) -> Awaitable[Acted]:
+def _carry_out(visit: Visit, submitted: _ActionForm) -> Awaitable[Acted]:
     case_service, operator = visit.case_service, visit.operator
-    match order.action:
+    match submitted.action:
         case "recheck":
-            return case_service.recheck(operator, order.cases)
+            return case_service.recheck(operator, submitted.cases)
         case "assign":
-            return case_service.assign(operator, order.cases, order.owner)
+            return case_service.assign(operator, submitted.cases, submitted.owner)
         case "approve":
-            return case_service.approve(operator, order.cases)
+            return case_service.approve(operator, submitted.cases)
         case "reject":
-            return case_service.reject(operator, order.cases, order.evidence or None)
-    return case_service.decide(operator, order.cases, Verdict(order.action), order.evidence, order.receipt)
+            return case_service.reject(operator, submitted.cases, submitted.evidence or None)
+    return case_service.decide(
+        operator, submitted.cases, Verdict(submitted.action), submitted.evidence, submitted.receipt
+    )
 
 
-def _outcome(visit: Visit, order: _Order, acted: Acted) -> Notice:
+def _result_message(visit: Visit, submitted: _ActionForm, acted: Acted) -> Notice:
     refusals = Counter(map(str, acted.refused.values()))
     if not acted.done:
         return Notice(f"Nothing was done. {' '.join(refusals)}", "bad")
@@ -238,9 +250,9 @@ def _outcome(visit: Visit, order: _Order, acted: Acted) -> Notice:
         decided = f"Proposed a decision on {cases}. Another operator must approve it."
     text = {
         "recheck": f"Rechecking {cases}. A final answer from the provider closes a case by itself.",
-        "assign": f"Assigned {cases} to {order.owner or 'nobody'}.",
+        "assign": f"Assigned {cases} to {submitted.owner or 'nobody'}.",
         "approve": f"Approved the decision on {cases}.",
         "reject": f"Rejected the decision on {cases}.",
-    }.get(order.action, decided)
+    }.get(submitted.action, decided)
     left = "".join(f" Left out {counted(count, 'case')}: {why}" for why, count in refusals.items())
     return Notice(text + left, "warn" if left else "good")

@@ -1,4 +1,4 @@
-"""The geometry of a provider's chart, for a template to draw as SVG. Pure."""
+"""Pure functions that lay out a connector's chart. A template draws it as SVG."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from payonce.schemas.health import WINDOW_SECONDS, ProviderHealth
 
-# The monitor reports a window once it is over, and falls silent when a provider is idle.
+# The monitor stops reporting an idle connector, so a window older than this no longer describes the present.
 _CURRENT_FOR = timedelta(seconds=6 * WINDOW_SECONDS)
 
 
@@ -29,7 +29,7 @@ class Chart:
     most_calls: int
     slowest_ms: int
     current: ProviderHealth | None
-    # Over the whole chart, since a single window is often empty.
+    # The rest describe the whole chart, because a single window is often empty.
     submits: int
     unknown_rate: float | None
     last_failure_rate: float | None
@@ -69,7 +69,7 @@ def chart(windows: Sequence[ProviderHealth], now: datetime, span: timedelta) -> 
 
 
 def _height(value: int, most: int) -> float:
-    """One call among thousands still shows."""
+    """A bar is at least 2% high, so that one call among thousands is still visible."""
     return round(max(2, 100 * value / most), 1) if value and most else 0
 
 

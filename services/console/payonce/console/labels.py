@@ -1,6 +1,9 @@
-"""The system's codes in an operator's words. docs/runbook.md says more about each reason."""
+"""Plain words for the codes that an operator sees. docs/runbook.md says more about each reason."""
 
+from functools import cache
 from typing import NamedTuple
+
+from payonce.providers.registry import Connectors, all_connectors
 
 
 class Reason(NamedTuple):
@@ -11,6 +14,7 @@ class Reason(NamedTuple):
 
 _LOOK_IT_UP = "Find it in the provider's portal or statement, and decide what they show."
 
+# Why a case was opened.
 REASONS = {
     "checks_exhausted": Reason(
         "No final answer",
@@ -19,14 +23,14 @@ REASONS = {
     ),
     "nothing_to_ask_by": Reason(
         "Reply and callback lost",
-        "It may have reached the provider, but we have no reference to ask by, and no callback came.",
+        "It may have reached the provider, but no callback came, and we have no reference for a query.",
         "Upload a statement that covers it, which settles it if it was paid. "
         "Decide that it failed only when a complete statement does not show it.",
     ),
     "attempts_exhausted": Reason(
         "Turned away five times",
         "The provider refused every attempt, so no money moved.",
-        "Put right the cause that the timeline names, then send it again. If it is not wanted, fail it.",
+        "Fix the cause that the timeline names, then send it again. If it is not wanted, fail it.",
     ),
     "held_after_restore": Reason(
         "May have been paid before a restore",
@@ -50,14 +54,14 @@ REASONS = {
         "Look up both references with the provider: there may be two transfers.",
     ),
     "provider_mismatch": Reason(
-        "Wrong provider answered",
-        "Evidence about this payment came from a provider that it was never sent to.",
+        "Wrong connector answered",
+        "Evidence about this payment came from a connector that it was never sent through.",
         f"Find out who wrote that evidence. {_LOOK_IT_UP}",
     ),
     "second_receipt": Reason(
         "Second receipt",
         "The provider reported two receipts for one payment. Money may have moved twice; the books hold one.",
-        "Check both on the statement. If both are real, put the second right, and confirm the success.",
+        "Check both on the statement. If both are real, undo the second, and confirm the success.",
     ),
     "receipt_reused": Reason(
         "Receipt already used",
@@ -86,11 +90,18 @@ REASONS = {
     ),
 }
 
-# Each status: its name, its colour, and what happens next.
+# Why a payment failed, where the code alone does not say enough.
+FAILURES = {
+    "wallet_not_found": "The merchant has no such wallet in this currency",
+    "wallet_closed": "The wallet is closed",
+    "merchant_suspended": "The merchant is suspended",
+}
+
+# For each status: its name, its colour, and what happens next.
 STATUSES = {
     "scheduled": ("Scheduled", "calm", "It waits for its settlement date, and can still be cancelled."),
     "funding": ("Funding", "calm", "It waits for the ledger to set its funds aside."),
-    "ready": ("Ready", "calm", "It is sent as soon as the provider's rate limit, breaker and pause allow."),
+    "ready": ("Ready", "calm", "It is sent as soon as its connector's rate limit, breaker and pause allow."),
     "submitting": ("Sending", "busy", "A call to the provider is under way."),
     "pending": ("Pending", "busy", "The provider has it. If no callback comes, Payonce will ask."),
     "unknown": ("Unknown", "warn", "It may have been sent. Payonce is finding out. Do not pay it again."),
@@ -120,13 +131,11 @@ ACTIONS = {
     "case.proposed": "Proposed a decision",
     "case.approved": "Approved a decision",
     "case.rejected": "Rejected a decision",
-    "provider.paused": "Paused a provider",
-    "provider.resumed": "Resumed a provider",
-    "provider.held_unsent": "Held a provider's unsent payments",
+    "provider.paused": "Paused a connector",
+    "provider.resumed": "Resumed a connector",
+    "provider.held_unsent": "Held a connector's unsent payments",
     "statement.uploaded": "Uploaded a statement",
 }
-
-PROVIDERS = {"mpesa": "M-Pesa", "increase": "Increase"}
 
 
 def plain(code: str) -> str:
@@ -134,8 +143,19 @@ def plain(code: str) -> str:
 
 
 def reason(code: str) -> Reason:
-    return REASONS.get(code) or Reason(plain(code), "Payonce could not settle this by itself.", _LOOK_IT_UP)
+    title = FAILURES.get(code) or plain(code)
+    return REASONS.get(code) or Reason(title, "Payonce could not settle this by itself.", _LOOK_IT_UP)
+
+
+@cache
+def connectors() -> Connectors:
+    """The connectors that the settings describe. A stored payment may name one that has been removed."""
+    return all_connectors()
 
 
 def provider(name: str) -> str:
-    return PROVIDERS.get(name, name)
+    """A connector's label: "Acme Bank" if it has its provider's name, or else "wages (Acme Bank)"."""
+    connector = connectors().get(name)
+    if connector is None:
+        return name
+    return connector.title if name == connector.provider else f"{name} ({connector.title})"

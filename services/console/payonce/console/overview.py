@@ -1,4 +1,4 @@
-"""The first page: what is at risk, what is waiting, and how the providers are."""
+"""The first page: the money at risk, the waiting work, and the health of each connector."""
 
 from datetime import timedelta
 from typing import Annotated, Literal
@@ -29,16 +29,16 @@ class _Span(BaseModel):
 
 @router.get("/")
 async def overview(visit: SignedIn) -> Response:
-    minutes, watch = visit.query(_Span).minutes, visit.console.watch
+    minutes, kafka = visit.query(_Span).minutes, visit.console.kafka
     cases = await visit.unless_away(
         "recovery", visit.rows("recovery", "open_cases", ages=[*_AGES.values()][1:])
     )
     unresolved = await visit.unless_away("processor", visit.rows("processor", "unresolved"))
     unsent = await visit.unless_away("processor", visit.rows("processor", "oldest_unsent"))
-    # An escalated payment is counted by its case, as is a final one that is in dispute.
+    # Escalated and disputed payments are at risk too, but their cases already count them.
     unknown = [row for row in unresolved or () if row["status"] == "unknown"]
-    providers = [
-        (state, chart(watch.windows(state.provider), utc_now(), timedelta(minutes=minutes)))
+    connectors = [
+        (state, chart(kafka.windows(state.connector), utc_now(), timedelta(minutes=minutes)))
         for state in await visit.console.connectors.states()
     ]
     return visit.page(
@@ -48,21 +48,20 @@ async def overview(visit: SignedIn) -> Response:
         unresolved=unresolved,
         unknown=unknown,
         unsent=unsent,
-        providers=providers,
+        connectors=connectors,
         minutes=minutes,
-        lags=watch.lags(),
+        lags=kafka.lags(),
     )
 
 
 @router.post("/providers/{name}/{action}")
 async def pause_or_resume(visit: SignedIn, name: str, action: Literal["pause", "resume"]) -> Response:
     await visit.form()
-    if name not in visit.console.connectors.connectors:
-        raise Problem(
-            404, "provider_not_found", f"The providers are {', '.join(visit.console.connectors.connectors)}."
-        )
-    await visit.console.connectors.set_paused(visit.operator, name, action == "pause")
+    service = visit.console.connectors
+    if name not in service.connectors:
+        raise Problem(404, "provider_not_found", f"The connectors are {', '.join(service.connectors)}.")
+    await service.set_paused(visit.operator, name, action == "pause")
     if action == "resume":
         return await visit.done("/", Notice(f"Resumed {labels.provider(name)}."))
-    text = f"Paused {labels.provider(name)}. Nothing is sent to it until someone resumes it. Queries go on."
+    text = f"Paused {labels.provider(name)}. It sends nothing until someone resumes it. Queries go on."
     return await visit.done("/", Notice(text, "warn"))

@@ -1,4 +1,4 @@
-"""What every page shares: who is asking, the check of a form's origin, safe headers, and errors as pages."""
+"""What every page shares: the sign-in check, the CSRF check, security headers and error pages."""
 
 import hmac
 import re
@@ -18,7 +18,8 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 
 from payonce.console import sessions
-from payonce.console.kafka_watch import Watch
+from payonce.console.kafka_figures import KafkaFigures
+from payonce.console.readiness import is_running
 from payonce.console.sessions import SQL, Notice
 from payonce.recovery.case_service import CaseService
 from payonce.recovery.connector_service import ConnectorService
@@ -53,13 +54,13 @@ class Console:
     settings: Settings
     case_service: CaseService
     connectors: ConnectorService
-    watch: Watch
+    kafka: KafkaFigures
     templates: Environment
 
 
 @dataclass
 class Visit:
-    """One request. Until `signed_in` has passed it, it has no operator."""
+    """One request for a page. `operator` is empty until the sign-in has been checked."""
 
     request: Request
     console: Console
@@ -73,12 +74,12 @@ class Visit:
         return self.console.case_service
 
     def query(self, shape: type[M]) -> M:
-        """A browser sends every field of a filter, so a blank one means "any"."""
+        """Validates the query string. It drops blank fields, which a browser sends for unused filters."""
         given = {name: value.strip() for name, value in self.request.query_params.items()}
         return shape.model_validate({name: value for name, value in given.items() if value})
 
     async def form(self, limit: int = MAX_BODY_BYTES) -> FormData:
-        """The only way to a form's fields, so that no action can skip the check of where it came from."""
+        """Checks the CSRF token and returns the fields. Read every form here, so none skips the check."""
         body = await read_body(self.request, limit)
 
         async def receive() -> dict[str, Any]:
@@ -92,7 +93,7 @@ class Visit:
 
     async def rows(self, owner: str, query: str, /, **parameters: Any) -> list[dict[str, Any]]:
         async with reading(self.case_service.database, owner) as connection:
-            # A plan made for one account or batch can be a thousand times too slow for the next.
+            # Not prepared, because a query plan that suits one account can be far too slow for another.
             return await (await connection.execute(SQL[query], parameters, prepare=False)).fetchall()
 
     async def operators(self) -> list[str]:
@@ -100,7 +101,7 @@ class Visit:
             return [row["holder"] for row in await fetch_all(connection, SQL["operators"])]
 
     async def unless_away(self, service: str, read: Awaitable[T]) -> T | None:
-        """None, and a banner on the page, if the service cannot be read now."""
+        """Awaits `read`. If the service is away, returns None and adds a banner to the page."""
         try:
             return await read
         except Outage:
@@ -108,8 +109,17 @@ class Visit:
                 self.away.append(service)
             return None
 
+    async def require_running(self, *services: str) -> None:
+        """Raises Problem, naming the service. Call it before changing anything."""
+        for service in services:
+            if not await is_running(self.case_service.database, service):
+                detail = f"The {service} service is not running, or is catching up."
+                if self.request.method == "POST":
+                    detail += " Nothing was changed."
+                raise Problem(503, "unavailable", f"{detail} Try again when it is back.")
+
     def link(self, path: str | None = None, /, **changes: object) -> str:
-        """This page's address, or another with the same query, with some of the query changed."""
+        """A link to `path`, or to this page. It keeps the current query, with `changes` applied."""
         merged = {**self.request.query_params, "cursor": None, **changes}
         query = urlencode({name: value for name, value in merged.items() if value})
         return (path or self.request.url.path) + (f"?{query}" if query else "")
@@ -125,7 +135,7 @@ class Visit:
         return RedirectResponse(address, HTTPStatus.SEE_OTHER)
 
 
-class _SignInFirst(Exception):
+class _NotSignedIn(Exception):
     pass
 
 
@@ -138,9 +148,9 @@ async def _signed_in(request: Request) -> Visit:
     visit = await _anyone(request)
     session = await sessions.find_session(visit.case_service.database, visit.token)
     if session is None:
-        raise _SignInFirst
+        raise _NotSignedIn
     visit.operator, notice = session
-    # A refresh from another tab must not swallow it.
+    # The message is shown once, so a background refresh in another tab must not use it up.
     if notice and request.method == "GET" and "x-refresh" not in request.headers:
         visit.notice = notice
         await sessions.set_notice(visit.case_service.database, visit.token, None)
@@ -156,21 +166,21 @@ def filled(form: FormData) -> dict[str, str]:
 
 
 def local_address(given: object, otherwise: str = "/") -> str:
-    """Where to go next, unless a browser could take it for another site."""
+    """Returns `given` if it is a path on this site, so that a link cannot redirect to another site."""
     return given if isinstance(given, str) and _LOCAL_ADDRESS.fullmatch(given) else otherwise
 
 
-async def _answer(visit: Visit, answering: Awaitable[Response]) -> Response:
+async def _with_error_pages(visit: Visit, handling: Awaitable[Response]) -> Response:
     try:
-        return await answering
-    except _SignInFirst:
+        return await handling
+    except _NotSignedIn:
         back = urlencode({"next": visit.link() if visit.request.method == "GET" else "/"})
         return RedirectResponse(f"/sign-in?{back}", HTTPStatus.SEE_OTHER)
     except (ValidationError, RequestValidationError) as error:
-        fault = error.errors()[0]
-        name = next((part for part in reversed(fault["loc"]) if isinstance(part, str)), "form")
-        why = fault["msg"].removeprefix("Value error, ")
-        if fault["type"] == "string_pattern_mismatch":
+        problem = error.errors()[0]
+        name = next((part for part in reversed(problem["loc"]) if isinstance(part, str)), "form")
+        why = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "string_pattern_mismatch":
             why = "it is incomplete, or has a character that does not belong"
         status, detail = 422, f"Check the {name.replace('_', ' ')}: {why}."
     except HTTPException as error:
@@ -190,7 +200,7 @@ class _PageRoute(APIRoute):
         async def handle_as_page(request: Request) -> Response:
             token = request.cookies.get(COOKIE) or sessions.new_token()
             visit = request.state.visit = Visit(request, request.app.state.console, token)
-            response = await _answer(visit, handle(request))
+            response = await _with_error_pages(visit, handle(request))
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
             return response

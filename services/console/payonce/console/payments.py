@@ -7,7 +7,9 @@ from fastapi import Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, StringConstraints, TypeAdapter
 
+from payonce.console import labels
 from payonce.console.page_requests import PAGE_SIZE, SignedIn, Visit, page_router
+from payonce.console.search_terms import account_spellings
 from payonce.console.timeline import timeline
 from payonce.ledger.queries.statements import lines_of_payment
 from payonce.recovery.case_service import CaseFilter
@@ -22,7 +24,6 @@ router = page_router()
 
 _HISTORY = TypeAdapter(list[Step])
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_PHONE = re.compile(r"(?:\+?254|00254)?0?([17][0-9]{8})")
 
 
 class _Search(BaseModel):
@@ -39,9 +40,9 @@ async def _cases_of(visit: Visit, payment_id: str) -> list[Case]:
 
 @router.get("/payments/{payment_id}")
 async def payment_page(visit: SignedIn, payment_id: Uuid) -> Response:
-    """With the processor away, a case's own copy of the facts stands in for the payment."""
-    # Cases first: the history read after them is then at least as new as the version that a form carries.
-    cases = await _cases_of(visit, payment_id)
+    """If the processor is away, the page shows the copy of the payment's details that its case holds."""
+    # Read the cases first. The history is then at least as new as the case that the operator will decide.
+    cases = await visit.unless_away("recovery", _cases_of(visit, payment_id)) or []
     rows = await visit.unless_away("processor", visit.rows("processor", "payment", payment_id=payment_id))
     case = max(cases, key=lambda one: one.payment_version, default=None)
     if rows:
@@ -66,7 +67,8 @@ async def payment_page(visit: SignedIn, payment_id: Uuid) -> Response:
         payment=payment,
         status=facts.payment_status if isinstance(facts, Case) else facts.status,
         case=case if case and case.status == "open" else None,
-        entries=timeline(history, lines or (), cases, facts.connector, facts.currency),
+        entries=timeline(history, lines or (), cases, labels.provider(facts.connector), facts.currency),
+        connector=labels.connectors().get(facts.connector),
         conflicts=await related("conflicts"),
         refunds=await related("refunds"),
         operators=await visit.operators(),
@@ -75,6 +77,7 @@ async def payment_page(visit: SignedIn, payment_id: Uuid) -> Response:
 
 @router.get("/cases/{case_id}")
 async def case_page(visit: SignedIn, case_id: Uuid) -> Response:
+    await visit.require_running("recovery")
     if address := await _page_of_case(visit, case_id):
         return RedirectResponse(address)
     raise Problem(404, "case_not_found", "No case has this id.")
@@ -89,14 +92,13 @@ async def _page_of_case(visit: Visit, id_: str) -> str | None:
 async def search(visit: SignedIn) -> Response:
     text = visit.query(_Search).q
     if _ID.fullmatch(id_ := text.lower()):
-        if address := await _page_of_case(visit, id_):
+        if address := await visit.unless_away("recovery", _page_of_case(visit, id_)):
             return RedirectResponse(address)
         if pages := await visit.unless_away("processor", visit.rows("processor", "page_of_id", id=id_)):
             return RedirectResponse(pages[0]["address"])
-    mobile = _PHONE.fullmatch(re.sub(r"[\s().-]", "", text))
-    phone = f"254{mobile[1]}" if mobile else text
+    accounts = sorted(account_spellings(text, labels.connectors().values()))
     rows = await visit.unless_away(
-        "processor", visit.rows("processor", "search", text=text, phone=phone, limit=PAGE_SIZE + 1)
+        "processor", visit.rows("processor", "search", text=text, accounts=accounts, limit=PAGE_SIZE + 1)
     )
     found = read_payments(rows or [])
     return visit.page("search", text=text, payments=found[:PAGE_SIZE], more=len(found) > PAGE_SIZE)

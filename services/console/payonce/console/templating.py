@@ -1,4 +1,4 @@
-"""The templates, and how they write times, ages and money."""
+"""Loads the templates, with the filters that format times, ages and money."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -33,7 +33,7 @@ def money(amount_minor: int, currency: str) -> str:
 
 
 def without_account(reference: str, account: str) -> str:
-    """M-Pesa's references may end in the phone. The rest stays whole, for quoting to the provider."""
+    """Masks a phone inside a provider reference. The rest is kept, for quoting to the provider."""
     number = account[-9:]
     return reference.replace(number, mask_account(number))
 

@@ -23,6 +23,9 @@ select reason, currency, count(*), sum(amount_minor) as amount_minor, min(opened
        width_bucket(now() - opened_at, %(ages)s::interval[]) as age
 from cases where status = 'open' group by reason, currency, age
 
+-- name: connectors_with_open_cases
+select distinct provider as connector from cases where status = 'open'
+
 -- name: unresolved
 select status, currency, count(*), sum(amount_minor) as amount_minor from processor.payment_view
 where status not in ('succeeded', 'failed', 'cancelled') group by status, currency
@@ -52,20 +55,20 @@ union all (select '/batches/' || merchant_id || '/' || batch_id from processor.p
 limit 1
 
 -- name: search
--- Each arm has an index and a bound, so an account with a million payments costs no more than one with few.
+-- Each branch uses an index and reads few rows, so the search is fast even if an account has a million payments.
 select (select snapshot::text from processor.payment_view where payment_id = found.payment_id) as snapshot
 from (
     select * from (
         (select payment_id, created_at from processor.payment_view where receipt in (%(text)s, upper(%(text)s)))
         union (select payment_id, created_at from processor.payment_view where reference = %(text)s limit 5000)
         union (select payment_id, created_at from processor.payment_view
-               where account in (%(text)s, %(phone)s) order by account limit 5000)
+               where account = any(%(accounts)s::text[]) order by account limit 5000)
         union (select payment_id, created_at from processor.payment_view where provider_reference = %(text)s)
     ) as matches order by created_at desc, payment_id limit %(limit)s
 ) as found order by created_at desc, payment_id
 
 -- name: merchants
--- Hops along the index from one merchant to the next. The one that paid last comes first.
+-- Skips through the index from one merchant to the next. The merchant with the latest payment comes first.
 with recursive hop as (
     (select merchant_id, created_at from processor.payment_view order by merchant_id desc, created_at desc limit 1)
     union all
@@ -77,8 +80,8 @@ with recursive hop as (
 select merchant_id from hop order by created_at desc
 
 -- name: recent_batches
--- Payments have no index of batches by time, which would slow every write. So this reads a bounded run
--- of the merchant's latest payments, and says in `read` and `reached` how far back that went.
+-- An index of batches by time would slow every write, so there is none. This reads the merchant's latest
+-- `run` payments instead. `read` is how many it read, and `reached` is the time of the oldest.
 with latest as (
     select batch_id, wallet_id, created_at from processor.payment_view
     where merchant_id = %(merchant_id)s and created_at <= %(before)s
@@ -93,7 +96,7 @@ where batch_id is null or (latest_at, batch_id) <= (%(before)s, %(from_id)s::uui
 order by batches.batch_id is null, latest_at desc, batches.batch_id desc limit %(limit)s
 
 -- name: batch_progress
--- The size comes from an index alone, and the rest from the few payments that are not final.
+-- The size is counted from an index. The other figures need only the few payments that are not final.
 with open as (
     select batch_id, count(*) as unresolved, count(*) filter (where status = 'escalated') as escalated
     from processor.payment_view

@@ -9,7 +9,7 @@ async function refresh() {
     headers: { "X-Refresh": "1" },
     signal: AbortSignal.timeout(15000),
   });
-  if (response.redirected) return location.reload(); // the session has ended
+  if (response.redirected) return location.reload(); // the sign-in has ended
   if (!response.ok) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const part of all("[data-live]")) {
@@ -18,11 +18,11 @@ async function refresh() {
     const focused = all("a, button", part).indexOf(document.activeElement);
     const label = document.activeElement.textContent;
     part.replaceWith(next);
-    // "Pause" may have become "Resume", which must not inherit a keystroke.
+    // Keep the focus only if the label is the same. Otherwise a key meant for "Pause" could press "Resume".
     const same = all("a, button", next)[focused];
     if (same?.textContent === label) same.focus({ preventScroll: true });
   }
-  // A form keeps the version that the operator saw. If the case has moved on, say so instead.
+  // A case's form is never refreshed, so that it keeps the version that the operator saw. Warn instead.
   const seen = document.querySelector("[data-seen]");
   if (seen && seen.dataset.seen !== fresh.querySelector("[data-seen]")?.dataset.seen) {
     document.getElementById("moved").hidden = false;

@@ -1,4 +1,4 @@
-"""What the overview shows of Kafka, gathered in the background so that no page waits for a broker."""
+"""Reads the overview's charts and consumer lag in the background, so that no page waits for Kafka."""
 
 import contextlib
 from collections import defaultdict
@@ -32,8 +32,8 @@ class Lag:
     records: int
 
 
-class Watch:
-    """A chart is never a reason to stop recovery, so even a missing topic or right is only waited out."""
+class KafkaFigures:
+    """It keeps trying even if a topic or a right is missing, because the other pages work without Kafka."""
 
     def __init__(self, process: Process, database: Database) -> None:
         self._database = database
@@ -45,12 +45,12 @@ class Watch:
         process.keep_running("console charts", self._follow_health)
         process.keep_running("console lag", self._measure_lag, pause=_LAG_EVERY_SECONDS)
 
-    def windows(self, provider: str) -> list[ProviderHealth]:
-        """Oldest first."""
-        return [window for _, window in sorted(self._windows[provider].items())]
+    def windows(self, connector: str) -> list[ProviderHealth]:
+        """Returns the connector's windows, oldest first."""
+        return [window for _, window in sorted(self._windows[connector].items())]
 
     def lags(self) -> list[Lag]:
-        """Empty while Kafka does not answer, since old figures would look like good news."""
+        """Returns nothing while Kafka does not answer, because old figures could hide a growing lag."""
         return self._lags if utc_now() - self._measured_at < _LAG_STALE_AFTER else []
 
     async def _follow_health(self) -> None:
@@ -73,10 +73,10 @@ class Watch:
             del windows[start]
 
     async def _measure_lag(self) -> None:
-        """Takes the positions from Postgres.
+        """Reads the consumers' positions from Postgres, and not from Kafka.
 
-        Asking Kafka for a group's offsets can abort the whole process if the connection drops just
-        then (https://github.com/confluentinc/librdkafka/issues/4605).
+        Asking Kafka for a group's offsets can abort the whole process if the connection drops during
+        the request (https://github.com/confluentinc/librdkafka/issues/4605).
         """
         with contextlib.suppress(Fatal, Outage):
             async with self._database.connection() as connection:
