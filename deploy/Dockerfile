@@ -8,7 +8,7 @@ FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home payonce
 COPY --from=build /opt/payonce /opt/payonce
 ENV PATH=/opt/payonce/bin:$PATH PYTHONUNBUFFERED=1 PAYONCE_HOST=0.0.0.0
-# A number, so that Kubernetes can tell that it is not root.
+# The user is given as a number, so that Kubernetes can verify that it is not root.
 USER 10001:10001
 EXPOSE 8080
 ENTRYPOINT ["payonce"]

@@ -1,4 +1,4 @@
-# The whole system on one host. Copy example.env to .env and fill it in; docs/deployment.md has the rest.
+# The whole system on one host. Copy example.env to .env and fill it in. See docs/deployment.md.
 # Kafka here is one broker with no authentication, which only these containers can reach.
 name: payonce
 
@@ -7,31 +7,26 @@ x-shared: &shared
   PAYONCE_TIME_ZONE: ${PAYONCE_TIME_ZONE:-UTC}
   PAYONCE_PUBLIC_URL: ${PAYONCE_PUBLIC_URL:-}
 
-x-providers: &providers
-  PAYONCE_INCREASE__BASE_URL: ${PAYONCE_INCREASE__BASE_URL:-}
-  PAYONCE_MPESA__BASE_URL: ${PAYONCE_MPESA__BASE_URL:-}
-  PAYONCE_MPESA__CALLBACK_SECRET: ${PAYONCE_MPESA__CALLBACK_SECRET:-}
-  PAYONCE_MPESA__KINDS: ${PAYONCE_MPESA__KINDS:-}
-  PAYONCE_MPESA__MAX_SHILLINGS: ${PAYONCE_MPESA__MAX_SHILLINGS:-}
-
-# Only for the two processes that call a provider.
-x-credentials: &credentials
-  PAYONCE_INCREASE__API_KEY: ${PAYONCE_INCREASE__API_KEY:-}
-  PAYONCE_INCREASE__SOURCE_ACCOUNT_NUMBER_ID: ${PAYONCE_INCREASE__SOURCE_ACCOUNT_NUMBER_ID:-}
-  PAYONCE_INCREASE__REQUESTS_PER_SECOND: ${PAYONCE_INCREASE__REQUESTS_PER_SECOND:-}
-  PAYONCE_MPESA__CONSUMER_KEY: ${PAYONCE_MPESA__CONSUMER_KEY:-}
-  PAYONCE_MPESA__CONSUMER_SECRET: ${PAYONCE_MPESA__CONSUMER_SECRET:-}
-  PAYONCE_MPESA__SHORTCODE: ${PAYONCE_MPESA__SHORTCODE:-}
-  PAYONCE_MPESA__PASSKEY: ${PAYONCE_MPESA__PASSKEY:-}
-  PAYONCE_MPESA__TILL_NUMBER: ${PAYONCE_MPESA__TILL_NUMBER:-}
-  PAYONCE_MPESA__STORE_NUMBER: ${PAYONCE_MPESA__STORE_NUMBER:-}
-  PAYONCE_MPESA__PAYOUT_SHORTCODE: ${PAYONCE_MPESA__PAYOUT_SHORTCODE:-}
-  PAYONCE_MPESA__INITIATOR_NAME: ${PAYONCE_MPESA__INITIATOR_NAME:-}
-  PAYONCE_MPESA__SECURITY_CREDENTIAL: ${PAYONCE_MPESA__SECURITY_CREDENTIAL:-}
-  PAYONCE_MPESA__REQUESTS_PER_SECOND: ${PAYONCE_MPESA__REQUESTS_PER_SECOND:-}
+# Connectors' settings come in three groups, so that each process gets only the secrets that it needs.
+# The files in builtin/ take the built-in connectors' settings from .env. Put the settings of any other
+# connector in the .env.* files. Those are optional, and they win.
+x-connectors: # nothing secret
+  - &builtin-connectors builtin/connectors.env
+  - &connectors {path: .env.connectors, required: false}
+x-callbacks: # the secrets that authenticate a callback
+  - &builtin-callbacks builtin/callbacks.env
+  - &callbacks {path: .env.callbacks, required: false}
+x-all-groups: &all-groups # with the credentials that can call a provider
+  - *builtin-connectors
+  - *builtin-callbacks
+  - builtin/credentials.env
+  - *connectors
+  - *callbacks
+  - {path: .env.credentials, required: false}
 
 x-image: &image
   image: payonce
+  env_file: [*builtin-connectors, *connectors]
   pull_policy: never
   read_only: true
   tmpfs: [/tmp]
@@ -62,7 +57,7 @@ services:
       KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://kafka:9092
       KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT
       KAFKA_LOG_DIRS: /var/lib/kafka/data
-      # With no second broker, only the disk keeps an acknowledged record through a power cut.
+      # There is no second broker, so flush each record. Otherwise a power cut could lose acknowledged ones.
       KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
@@ -84,7 +79,7 @@ services:
       - postgres:/var/lib/postgresql
       - ./owner.sql:/docker-entrypoint-initdb.d/owner.sql:ro
     healthcheck:
-      test: [CMD, pg_isready, --host=127.0.0.1] # not the socket, which is up during the first setup too
+      test: [CMD, pg_isready, --host=127.0.0.1] # over TCP, because the socket answers before setup ends
       interval: 5s
       start_period: 60s
 
@@ -109,9 +104,9 @@ services:
     <<: *process
     command: [run, ingest]
     ports: ["127.0.0.1:8080:8080"]
+    env_file: [*builtin-connectors, *builtin-callbacks, *connectors, *callbacks]
     environment:
-      <<: [*shared, *providers]
-      PAYONCE_INCREASE__WEBHOOK_SECRET: ${PAYONCE_INCREASE__WEBHOOK_SECRET:-}
+      <<: *shared
       PAYONCE_DATABASE_URL: postgresql://payonce_ingest@postgres/payonce
       PGPASSWORD: ${INGEST_PASSWORD:?}
 
@@ -126,8 +121,9 @@ services:
   processor:
     <<: *process
     command: [run, processor]
+    env_file: *all-groups
     environment:
-      <<: [*shared, *providers, *credentials]
+      <<: *shared
       PAYONCE_DATABASE_URL: postgresql://payonce_processor@postgres/payonce
       PGPASSWORD: ${PROCESSOR_PASSWORD:?}
 
@@ -135,8 +131,19 @@ services:
     <<: *process
     command: [run, recovery]
     ports: ["127.0.0.1:8081:8080"]
+    env_file: *all-groups
     environment:
-      <<: [*shared, *providers, *credentials]
+      <<: *shared
+      PAYONCE_DATABASE_URL: postgresql://payonce_recovery@postgres/payonce
+      PGPASSWORD: ${RECOVERY_PASSWORD:?}
+      PAYONCE_CONSOLE_URL: ${PAYONCE_CONSOLE_URL:-}
+
+  console:
+    <<: *process
+    command: [run, console]
+    ports: ["127.0.0.1:8083:8080"]
+    environment:
+      <<: *shared
       PAYONCE_DATABASE_URL: postgresql://payonce_recovery@postgres/payonce
       PGPASSWORD: ${RECOVERY_PASSWORD:?}
 

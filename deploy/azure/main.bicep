@@ -1,12 +1,12 @@
 // Payonce in two regions, on one Kafka cluster and one writable PostgreSQL server. See docs/azure.md.
 import { cluster, region, variables } from 'types.bicep'
 
-@description('Begins the name of every resource. Vaults and servers need it to be unique in Azure.')
+@description('The start of the name of every resource. It must be unique in Azure, for the vaults and servers.')
 @minLength(3)
 @maxLength(12)
 param name string
 
-@description('The first holds the PostgreSQL primary when it is created.')
+@description('The PostgreSQL primary is created in the first region.')
 @minLength(2)
 @maxLength(2)
 param regions region[]
@@ -25,28 +25,28 @@ param image string
 @description('Another image for any process that is upgraded alone, by the name of the process.')
 param imageOf variables = {}
 
-@description('False deploys all but the processes, so that the migration can run before them.')
+@description('Set it to false to deploy everything except the processes, so that the migration can run first.')
 param deployProcesses bool = true
 
-@description('False after the first deployment, so that a later one cannot undo a failover.')
+@description('Set it to false after the first deployment, so that a later one cannot undo a failover.')
 param createDatabase bool
 
-@description('For every process. Nothing secret belongs here.')
+@description('Settings for every process, including those of each connector that are not secret.')
 param settings variables = {}
 
-@description('By role: owner, ingest, processor, recovery and ledger.')
+@description('The password of each database role: owner, ingest, processor, recovery and ledger.')
 @secure()
 param databasePasswords object
 
-@description('Of the Kafka user of each process and of migrate, by the name of the process.')
+@description('The password of the Kafka user of each process and of migrate, by the name of the process.')
 @secure()
 param kafkaPasswords object
 
-@description('Settings by name, for ingest, the processor and recovery: what authenticates a callback.')
+@description('The secrets that authenticate callbacks, by the name of the setting. Ingest, the processor and recovery get them.')
 @secure()
 param callbackSecrets object = {}
 
-@description('Settings by name, for the processor and recovery alone: what can call a provider.')
+@description('The credentials that can call a provider, by the name of the setting. Only the processor and recovery get them.')
 @secure()
 param providerSecrets object = {}
 
@@ -71,6 +71,7 @@ var programs = [
   { name: 'ingest', role: 'ingest', secrets: callbacks, serves: true, scalesOn: '' }
   { name: 'processor', role: 'processor', secrets: providers, serves: false, scalesOn: 'payment-requested' }
   { name: 'recovery', role: 'recovery', secrets: providers, serves: true, scalesOn: 'needs-recovery' }
+  { name: 'console', role: 'recovery', secrets: {}, serves: true, scalesOn: '' }
   { name: 'ledger', role: 'ledger', secrets: {}, serves: true, scalesOn: 'payment-status' }
   { name: 'webhooks', role: 'ingest', secrets: {}, serves: false, scalesOn: 'payment-status' }
   { name: 'monitor', role: '', secrets: {}, serves: false, scalesOn: '' }
@@ -194,4 +195,5 @@ resource route 'Microsoft.Cdn/profiles/afdEndpoints/routes@2023-05-01' = if (dep
 output publicUrl string = 'https://${endpoint.properties.hostName}'
 @description('Providers see calls come from these. Put both on their allow-lists.')
 output outgoingAddresses string[] = [for index in range(0, 2): sites[index].outputs.outgoingAddress]
+output consoleUrls string[] = [for index in range(0, 2): sites[index].outputs.consoleUrl]
 output privateDomains string[] = [for index in range(0, 2): sites[index].outputs.domain]

@@ -61,6 +61,8 @@ resource environment 'Microsoft.App/managedEnvironments@2024-03-01' = {
   dependsOn: [outgoing]
 }
 
+var consoleUrl = 'https://${name}-console.${environment.properties.defaultDomain}'
+
 module programs 'workload.bicep' = [
   for one in workloads: if (deployProcesses || one.name == 'migrate') {
     name: '${name}-${one.name}'
@@ -73,7 +75,7 @@ module programs 'workload.bicep' = [
       image: imageOf[?one.name] ?? image
       kafka: kafka
       own: one
-      settings: settings
+      settings: union({ PAYONCE_CONSOLE_URL: consoleUrl }, settings)
     }
     dependsOn: [secrets]
   }
@@ -82,4 +84,5 @@ module programs 'workload.bicep' = [
 output environmentId string = environment.id
 output outgoingAddress string = site.?ownOutgoingAddress ?? outgoing!.outputs.address
 output domain string = environment.properties.defaultDomain
+output consoleUrl string = consoleUrl
 output ingestHost string = '${name}-ingest.${environment.properties.defaultDomain}'

@@ -33,7 +33,8 @@ type workload = {
   settings: variables
   @description('For each secret setting, its name in the vault.')
   secrets: variables
+  @description('Whether it takes HTTP requests from the virtual network.')
   serves: bool
-  @description('The topic whose lag adds copies, or empty.')
+  @description('The topic whose lag starts more copies. Empty if the process does not scale on lag.')
   scalesOn: string
 }

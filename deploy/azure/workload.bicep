@@ -13,14 +13,14 @@ param settings variables
 
 var keyVaultSecretsUser = '4633458b-17de-408a-b874-0445c86b69e6'
 var acrPull = '7f951dda-4ed3-4680-a7ca-43fe172d538d'
-var held = union(map(items(own.secrets), one => one.value), [])
+var secretNames = union(map(items(own.secrets), one => one.value), [])
 
 resource vault 'Microsoft.KeyVault/vaults@2023-07-01' existing = {
   name: vaultName
 }
 
 resource stored 'Microsoft.KeyVault/vaults/secrets@2023-07-01' existing = [
-  for one in held: {
+  for one in secretNames: {
     parent: vault
     name: one
   }
@@ -35,8 +35,8 @@ resource identity 'Microsoft.ManagedIdentity/userAssignedIdentities@2023-01-31' 
   location: location
 }
 
-resource mayRead 'Microsoft.Authorization/roleAssignments@2022-04-01' = [
-  for (one, index) in held: {
+resource readRoles 'Microsoft.Authorization/roleAssignments@2022-04-01' = [
+  for (one, index) in secretNames: {
     scope: stored[index]
     name: guid(vault.id, one, identity.id)
     properties: {
@@ -47,7 +47,7 @@ resource mayRead 'Microsoft.Authorization/roleAssignments@2022-04-01' = [
   }
 ]
 
-resource mayPull 'Microsoft.Authorization/roleAssignments@2022-04-01' = {
+resource pullRole 'Microsoft.Authorization/roleAssignments@2022-04-01' = {
   scope: registry
   name: guid(registry.id, identity.id)
   properties: {
@@ -58,7 +58,7 @@ resource mayPull 'Microsoft.Authorization/roleAssignments@2022-04-01' = {
 }
 
 var registries = [{ server: registry.properties.loginServer, identity: identity.id }]
-var secrets = map(held, one => {
+var secrets = map(secretNames, one => {
   name: one
   keyVaultUrl: '${vault.properties.vaultUri}secrets/${one}'
   identity: identity.id
@@ -73,7 +73,7 @@ var container = {
   )
 }
 
-// While Kafka is away, ingest is not ready but must still get callbacks: M-Pesa does not call twice.
+// While Kafka is away, ingest is not ready but must still get callbacks, because some providers never repeat one.
 var readiness = own.name == 'ingest' ? '/readyz/traffic' : '/readyz'
 var probes = [
   { type: 'Startup', httpGet: { path: '/healthz', port: 8080 }, periodSeconds: 10, failureThreshold: 10 }
@@ -83,7 +83,7 @@ var probes = [
 
 var scalerMechanisms = { 'SCRAM-SHA-512': 'scram_sha512', 'SCRAM-SHA-256': 'scram_sha256', PLAIN: 'plaintext' }
 
-// The scaler signs in as the process, which may describe its own group.
+// The scaler uses the process's Kafka user, which has the right to describe its own consumer group.
 var byLag = {
   name: 'lag'
   custom: {
@@ -127,7 +127,7 @@ resource process 'Microsoft.App/containerApps@2024-03-01' = if (own.name != 'mig
       }
     }
   }
-  dependsOn: [mayRead, mayPull]
+  dependsOn: [readRoles, pullRole]
 }
 
 resource migration 'Microsoft.App/jobs@2024-03-01' = if (own.name == 'migrate') {
@@ -140,5 +140,5 @@ resource migration 'Microsoft.App/jobs@2024-03-01' = if (own.name == 'migrate') 
     configuration: { triggerType: 'Manual', replicaTimeout: 1800, registries: registries, secrets: secrets }
     template: { containers: [union(container, { args: ['migrate'] })] }
   }
-  dependsOn: [mayRead, mayPull]
+  dependsOn: [readRoles, pullRole]
 }

@@ -1,4 +1,4 @@
-"""`make check-deploy`: all that each tool can say about these files without a cluster."""
+"""`make check-deploy`: checks the deployment files with their own tools, as far as possible with no cluster."""
 
 import json
 import os
@@ -10,9 +10,13 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from payonce.console.service import PAGES
 from payonce.local.downloads import cached, from_conda_forge
 from payonce.local.environment import applied
 from payonce.local.processes import PROCESSES
+from payonce.local.provider_secrets import secret_fields
+from payonce.providers.registry import configured_connectors, installed_providers
+from payonce.providers.settings import variable_prefix
 from payonce.runtime.settings import ProcessSettings, Settings, load
 
 DEPLOY = Path(__file__).parents[1]
@@ -28,7 +32,7 @@ pytestmark = pytest.mark.timeout(900)  # the first run downloads the tools
 
 
 def unpack_promtool(folder):
-    """conda-forge's Prometheus lacks it. Debian's is unpacked, since installing it would start a server."""
+    """conda-forge has no promtool. This only unpacks Debian's package, since installing starts a server."""
     assert shutil.which("apt-get"), "Put promtool on PATH."
     apart = subprocess.run(["apt-cache", "show", "promtool"], capture_output=True).stdout
     subprocess.run(["apt-get", "download", "promtool" if apart else "prometheus"], cwd=folder, check=True)
@@ -82,6 +86,26 @@ def test_each_process_has_a_deployment_whose_settings_load():
         variables = {one["name"]: one["value"] for one in container["env"]}
         with applied(variables | {"PAYONCE_DATABASE_URL": "dbname=payonce"}):
             assert load(Settings).recovery_schedule_seconds == [30, 60, 300, 1800]
+            assert configured_connectors()["wages"].settings.shortcode == "600200"
+
+
+def test_the_chart_gives_provider_secrets_only_to_the_processes_that_need_them():
+    manifests = render()
+    for name, program in PROCESSES.items():
+        _, volume = manifests["Deployment", f"pay-{name}"]["spec"]["template"]["spec"]["volumes"]
+        mounted = {source["secret"]["name"] for source in volume["projected"]["sources"]}
+        assert (mounted != {f"payonce-{name}"}) == program.needs_provider_secrets, name
+
+
+def test_the_consoles_ingress_is_optional_and_publishes_its_pages_and_nothing_else():
+    assert ("Ingress", "pay-console") not in render("--set", "consoleIngress.host=")
+    (rule,) = render()["Ingress", "pay-console"]["spec"]["rules"]
+    paths = rule["http"]["paths"]
+    pages = {"/" + route.path.split("/")[1] for module in PAGES for route in module.router.routes}
+    assert {one["path"]: one["pathType"] for one in paths} == {
+        page: "Exact" if page == "/" else "Prefix" for page in (*pages, "/static")
+    }
+    assert {one["backend"]["service"]["name"] for one in paths} == {"pay-console"}
 
 
 @pytest.mark.parametrize("change", ["imageTag=next", "replicas=0", "settings.PAYONCE_LOG_LEVEL=debug"])
@@ -143,6 +167,8 @@ def test_bicep_takes_the_example_and_a_managed_kafka(tmp_path, more):
 def test_each_alert_fires_when_it_should():
     run("promtool", "check", "config", "prometheus/prometheus.yml")
     run("promtool", "test", "rules", "prometheus/alerts.test.yaml")
+    (job,) = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())["scrape_configs"]
+    assert set(job["static_configs"][0]["targets"]) == {f"{name}:8080" for name in PROCESSES}
     (group,) = yaml.safe_load((DEPLOY / "prometheus/alerts.yaml").read_text())["groups"]
     cases = yaml.safe_load((DEPLOY / "prometheus/alerts.test.yaml").read_text())["tests"]
     tested = {check["alertname"] for case in cases for check in case["alert_rule_test"]}
@@ -174,6 +200,41 @@ def test_compose_gives_each_process_settings_that_load(tmp_path):
             assert f"//payonce_{program.role}@" in settings.database_url.get_secret_value()
     mounts = [volume for service in services.values() for volume in service.get("volumes", [])]
     assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
+
+
+def test_compose_passes_on_any_connectors_settings_and_keeps_secrets_from_the_console(tmp_path):
+    folder = shutil.copytree(DEPLOY, tmp_path / "deploy", ignore=shutil.ignore_patterns(".env*"))
+    builtin, secret = {}, {"PAYONCE_BANK__HOOK_KEY", "PAYONCE_BANK__TOKEN"}
+    for name, provider in installed_providers().items():
+        fields = provider.settings_class.model_fields.keys() - {"provider"}
+        builtin |= {variable_prefix(name) + field.upper(): f"{field}$1" for field in fields}
+        secret |= {variable_prefix(name) + field.upper() for field in secret_fields(provider.settings_class)}
+    passwords = (DEPLOY / "example.env").read_text().replace("PASSWORD=\n", "PASSWORD=example\n")
+    (folder / ".env").write_text(passwords + "".join(f"{name}='{text}'\n" for name, text in builtin.items()))
+    further = {
+        "connectors": {"PAYONCE_CONNECTORS": '["bank"]', "PAYONCE_MPESA__KINDS": '["refund"]'},
+        "callbacks": {"PAYONCE_BANK__HOOK_KEY": "hook"},
+        "credentials": {"PAYONCE_BANK__TOKEN": "token"},
+    }
+    expected = dict(builtin)
+    for group, variables in further.items():
+        (folder / f".env.{group}").write_text(
+            "".join(f"{name}='{text}'\n" for name, text in variables.items())
+        )
+        expected |= variables
+
+    config = run("docker-compose", "--file", folder / "compose.yaml", "config").stdout
+    services = yaml.safe_load(config.replace("$$", "$"))["services"]  # it prints each $ twice
+    callbacks = {
+        "PAYONCE_BANK__HOOK_KEY",
+        "PAYONCE_INCREASE__WEBHOOK_SECRET",
+        "PAYONCE_MPESA__CALLBACK_SECRET",
+    }
+    allowed = {"processor": secret, "recovery": secret, "ingest": callbacks}
+    for name in (*PROCESSES, "migrate"):
+        withheld = secret - allowed.get(name, set())
+        given = {key: value for key, value in services[name]["environment"].items() if key in expected}
+        assert given == {key: value for key, value in expected.items() if key not in withheld}, name
 
 
 def test_the_workflow_passes_actionlint():

@@ -1,10 +1,12 @@
-"""`make check-package`: Payonce as a user installs it, far from this checkout. The git URL gives HEAD."""
+"""`make check-package`: installs Payonce as a user would, outside this checkout. The git URL installs HEAD."""
 
 import os
 import subprocess
 import sys
+import zipfile
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import httpx
 import pytest
@@ -29,7 +31,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    """Built by way of the source archive, so that a file missing from either shows."""
+    """The wheel is built from the source archive, so a file that is missing from either one fails a test."""
     folder = tmp_path_factory.mktemp("dist")
     run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
     return next(folder.glob("*.whl")).as_uri()
@@ -50,6 +52,16 @@ def install(requirement):
     return programs
 
 
+def test_the_wheel_has_every_file_of_every_package(wheel):
+    tracked = run(
+        "git", "-C", ROOT, "ls-files", "client", "schemas", "libs", "providers", "services", "tools"
+    )
+    expected = {"payonce/" + path.split("/payonce/", 1)[1] for path in tracked.split() if "/payonce/" in path}
+    with zipfile.ZipFile(unquote(urlsplit(wheel).path)) as archive:
+        assert expected - set(archive.namelist()) == set()
+    assert "payonce/console/templates/overview.html" in expected
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_local_extra_runs_the_demo(source, wheel):
     # Older pips refuse a git URL that has no host.
@@ -63,6 +75,8 @@ def test_without_the_extra_the_services_pay_and_the_local_libraries_are_absent(w
     for library in ("rattler", "psutil", "cryptography"):
         assert "ModuleNotFoundError" in run(programs / "python", "-c", f"import {library}", exits=1)
     assert "payonce[local]" in run(programs / "payonce", "demo", exits=2)
+    listing = "from payonce.providers.registry import installed_providers; print(*installed_providers())"
+    assert run(programs / "python", "-c", listing).split() == ["increase", "mpesa"]
 
     with throwaway(processes=[]) as stores, ExitStack() as running:
         with applied(stores.environment):
@@ -75,8 +89,9 @@ def test_without_the_extra_the_services_pay_and_the_local_libraries_are_absent(w
         merchant, payment = demo_merchant(stores), payout()
         merchant.pay(payment, wallet_id=merchant.new_wallet(USD="200"))
         merchant.wait_for(payment["paymentId"], "succeeded")
-        console = httpx.get(stores.recovery_url, follow_redirects=True, trust_env=False)
+        console = httpx.get(stores.console_url, follow_redirects=True, trust_env=False)
         assert "<form" in console.text
+        assert httpx.get(f"{stores.console_url}/static/console.css", trust_env=False).is_success
 
 
 def process(programs, stores, name):

@@ -211,3 +211,31 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No copy of recovery reports, so nobody asks about quiet payments.
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_reconciliation_timestamp_seconds', values: 0+0x10 stale}
+    alert_rule_test:
+      - {alertname: PayonceConsoleMissing, eval_time: 10m}
+      - alertname: PayonceConsoleMissing
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: No console reports, so the reconciliation alerts cannot fire. Start `payonce run console`.
+
+  # Copy b can send the payments of `bank`, so only `wages` is stranded.
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_stranded_payments{provider="wages",instance="a"}', values: 3+0x9}
+      - {series: 'payonce_stranded_payments{provider="wages",instance="b"}', values: 3+0x9}
+      - {series: 'payonce_stranded_payments{provider="bank",instance="a"}', values: 7+0x9}
+      - {series: 'payonce_stranded_payments{provider="bank",instance="b"}', values: 0+0x9}
+    alert_rule_test:
+      - {alertname: PayonceStrandedPayments, eval_time: 4m}
+      - alertname: PayonceStrandedPayments
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, provider: wages}
+            exp_annotations:
+              summary: Payments wait because the connector wages was removed or changed. Run `payonce status`.

@@ -1,4 +1,5 @@
-# Every copy of a service reports the same figure from the database, so these take the max and not the sum.
+# Every copy of a service reports the same figure from the database, so these rules take the max, not the sum.
+# The label `provider` holds a connector's name.
 groups:
   - name: payonce
     rules:
@@ -23,6 +24,14 @@ groups:
         annotations:
           summary: A payment is still {{ $labels.status }} and has no case. Check recovery and the provider.
 
+      # Copies may have different settings. A payment is stranded only if no copy can send it, so take the min.
+      - alert: PayonceStrandedPayments
+        expr: min by (provider) (payonce_stranded_payments) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Payments wait because the connector {{ $labels.provider }} was removed or changed. Run `payonce status`.
+
       - alert: PayonceConsumerLag
         expr: sum by (topic) (payonce_consumer_lag) > 10000
         for: 10m
@@ -36,7 +45,7 @@ groups:
         annotations:
           summary: Records wait on {{ $labels.topic }} and are not being read. Run `payonce status`.
 
-      # A counter's series begins at its first count, which `increase` does not see.
+      # `increase` misses the first dead letter, because the series starts at 1. The second line catches it.
       - alert: PayonceDeadLetters
         expr: >-
           sum by (topic) (increase(payonce_dead_letters_total[15m])) > 0
@@ -45,7 +54,7 @@ groups:
         annotations:
           summary: Records on {{ $labels.topic }} were refused. Run `payonce dead-letters`.
 
-      # The figure never reaches 10 minutes, and vanishes with the provider's traffic.
+      # Keep the threshold under 10 minutes. The monitor forgets older traffic, and then drops the series.
       - alert: PayonceCallbackSilence
         expr: max by (provider) (payonce_provider_callback_silence_seconds) > 300
         for: 1m
@@ -81,7 +90,7 @@ groups:
         annotations:
           summary: Nothing has been reconciled for over a day. Run `payonce reconcile`.
 
-      # While a store is away the gauges above stand still, so its absence needs an alert of its own.
+      # The gauges above stop changing while Kafka or Postgres is away, so that needs an alert of its own.
       - alert: PayonceStoreOutage
         expr: sum(rate(payonce_outages_total[2m])) > 0
         for: 5m
@@ -109,3 +118,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No copy of recovery reports, so nobody asks about quiet payments.
+
+      # The console reports the figures that the two reconciliation alerts use.
+      - alert: PayonceConsoleMissing
+        expr: absent(payonce_reconciliation_timestamp_seconds)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No console reports, so the reconciliation alerts cannot fire. Start `payonce run console`.

@@ -8,4 +8,11 @@ rule_files: [alerts.yaml]
 scrape_configs:
   - job_name: payonce
     static_configs:
-      - targets: ["ingest:8080", "processor:8080", "recovery:8080", "ledger:8080", "webhooks:8080", "monitor:8080"]
+      - targets:
+          - ingest:8080
+          - processor:8080
+          - recovery:8080
+          - console:8080
+          - ledger:8080
+          - webhooks:8080
+          - monitor:8080

@@ -11,6 +11,8 @@ from confluent_kafka import KafkaException, Producer
 from pydantic import TypeAdapter
 
 from payonce.local.processes import PROCESSES, ROLES
+from payonce.providers.registry import installed_providers
+from payonce.providers.settings import ConnectorSettings, variable_prefix
 from tests.support import names
 from tests.support.names import ROOT
 
@@ -18,14 +20,16 @@ PAGES = [ROOT / "docs" / page for page in ("deployment.md", "azure.md", "setting
 SHIPPED = [
     file
     for file in sorted((ROOT / "deploy").rglob("*"))
-    if file.is_file() and "checks" not in file.parts and file.name != ".env" and file.suffix != ".pyc"
+    if file.is_file()
+    and "checks" not in file.parts
+    and not file.name.startswith(".env")
+    and file.suffix != ".pyc"
 ]
 TEXT = "\n".join(file.read_text() for file in [*SHIPPED, *PAGES])
-OWN_PAGES = {
-    "PAYONCE_INCREASE__": "providers.md",
-    "PAYONCE_MPESA__": "providers.md",
-    "PAYONCE_WEBHOOKS__": "webhooks.md",
+OWN_PAGES = {variable_prefix(name): "providers.md" for name in installed_providers()} | {
+    "PAYONCE_WEBHOOKS__": "webhooks.md"
 }
+CONNECTOR_SETTINGS = {name.upper() for name in ConnectorSettings.model_fields}
 
 
 def rows(page):
@@ -49,7 +53,9 @@ def test_every_setting_named_exists():
         *names.plain_variables(),
         *(f"PAYONCE_ROLE_PASSWORDS__{role.upper()}" for role in ROLES),
     }
-    unknown = set(re.findall(r"PAYONCE_\w*[A-Z]\b", TEXT)) - known
+    text = TEXT.replace("PAYONCE_WAGES__", "PAYONCE_MPESA__")  # the examples' further connector
+    known |= {f"PAYONCE_{name.upper()}_URL" for name in PROCESSES}
+    unknown = set(re.findall(r"PAYONCE_\w*[A-Z]\b", text)) - known
     assert [name for name in unknown if not librdkafka_knows(name)] == []
     assert not librdkafka_knows("PAYONCE_KAFKA__SASL_USER")
 
@@ -67,6 +73,8 @@ def test_bicep_runs_every_process_under_its_role():
     text = (ROOT / "deploy/azure/main.bicep").read_text()
     roles = {name: program.role or "" for name, program in PROCESSES.items()}
     assert dict(re.findall(r"name: '(\w+)', role: '(\w*)'", text)) == roles | {"migrate": "owner"}
+    without_secrets = set(re.findall(r"name: '(\w+)', role: '\w*', secrets: {}", text))
+    assert without_secrets == {name for name, one in PROCESSES.items() if not one.needs_provider_secrets}
 
 
 def test_every_metric_named_exists():
@@ -88,7 +96,8 @@ def test_the_settings_page_has_every_setting_and_no_other():
     own = {name for name in names.setting_fields() if not name.startswith(tuple(OWN_PAGES))}
     expected = own | {name for name in names.plain_variables() if not name.endswith("_URL")}
     listed = {name.removesuffix("__<SERVICE>") for name in rows("settings.md")}
-    assert listed - {"PAYONCE_<PROCESS>_URL"} == expected
+    process_urls = {f"PAYONCE_{name.upper()}_URL" for name in (*PROCESSES, "<PROCESS>")}  # they share one row
+    assert listed - process_urls == expected - process_urls
 
 
 def test_the_settings_page_gives_the_true_defaults():
@@ -104,7 +113,11 @@ def test_the_settings_page_gives_the_true_defaults():
 def test_the_other_settings_are_on_their_own_pages(prefix):
     own = {name.removeprefix(prefix) for name in names.setting_fields() if name.startswith(prefix)}
     assert own
-    assert own <= rows(OWN_PAGES[prefix]).keys()
+    assert own - CONNECTOR_SETTINGS <= rows(OWN_PAGES[prefix]).keys()
+
+
+def test_the_settings_of_every_connector_are_on_the_connectors_page():
+    assert CONNECTOR_SETTINGS - rows("connectors.md").keys() == set()
 
 
 def test_the_acls_print_as_commands_with_the_prefix_and_the_principal():

@@ -3,23 +3,24 @@ image:
   tag: "" # the chart's appVersion
   pullSecrets: []
 
-# For every process and the migration. Nothing secret belongs here. See docs/settings.md.
+# For every process and the migration. See docs/settings.md. Put each connector's settings here, such as its
+# BASE_URL and its account number, because the console needs them too. Put secrets only in Secrets.
 settings:
   PAYONCE_KAFKA__BOOTSTRAP_SERVERS: ""
 
-# What a process has unless its own entry, below, says otherwise.
+# The defaults for every process. An entry under `processes` overrides them.
 defaults:
   imageTag: "" # set it on one process to upgrade that one alone
   replicas: 2
   settings: {}
-  # Names of Secrets that you make, whose keys are settings. They are mounted as files.
+  # The names of Secrets that you create. Each key is the name of a setting, and is mounted as a file.
   secrets: []
   resources:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 1Gi}
   # A stopping processor finishes its calls, so keep this 15 seconds above PAYONCE_LEASE_SECONDS.
   terminationGracePeriodSeconds: 50
-  # Above `replicas`, this scales on consumer lag. It needs the custom metrics API: see docs/deployment.md.
+  # Set this above `replicas` to scale on consumer lag. It needs the custom metrics API: see docs/deployment.md.
   # Copies beyond PAYONCE_KAFKA__PARTITIONS get no partition.
   maxReplicas: 0
   lagPerReplica: 5000
@@ -34,6 +35,8 @@ processes:
     secrets: [payonce-processor, payonce-callbacks, payonce-providers]
   recovery:
     secrets: [payonce-recovery, payonce-callbacks, payonce-providers]
+  console:
+    secrets: [payonce-console] # it needs no provider's secret
   ledger:
     secrets: [payonce-ledger]
   webhooks:
@@ -52,4 +55,12 @@ ingress:
   host: ""
   className: ""
   tlsSecret: payonce-tls
+  annotations: {}
+
+# Publishes the console's pages, if you set a host. Choose a class that only your staff can reach.
+# To upload statements, raise the controller's limit on the size of a request.
+consoleIngress:
+  host: ""
+  className: ""
+  tlsSecret: payonce-console-tls
   annotations: {}

@@ -12,13 +12,13 @@ labels:
   {{- include "payonce.selector" . | nindent 2 }}
 {{- end }}
 
-{{/* It ends inside the container, so that the caller can add ports and probes. */}}
+{{/* A pod's spec. It stops inside the container's entry, so that the caller can add ports and probes. */}}
 {{- define "payonce.pod" -}}
 {{- $values := .root.Values }}
 {{- $settings := mergeOverwrite (deepCopy $values.settings) .own.settings }}
 {{- $_ := required "Set settings.PAYONCE_KAFKA__BOOTSTRAP_SERVERS" $settings.PAYONCE_KAFKA__BOOTSTRAP_SERVERS -}}
 automountServiceAccountToken: false
-# A Service's link variables could be taken for settings.
+# Kubernetes would add variables for each Service, and Payonce could mistake them for settings.
 enableServiceLinks: false
 imagePullSecrets: {{ toJson $values.image.pullSecrets }}
 nodeSelector: {{ toJson .own.nodeSelector }}

@@ -1,9 +1,17 @@
-{{- with .Values.ingress }}
+{{- /* Only the listed paths are published, because /metrics and the health checks need no key. */}}
+{{- $consolePages := list "/sign-in" "/sign-out" "/static" "/providers" "/cases" "/cases.csv" "/payments" "/search" "/batches" "/wallets" "/reconcile" "/audit" }}
+{{- $published := dict
+  "ingest" (dict "values" .Values.ingress "Prefix" (list "/api" "/callbacks"))
+  "console" (dict "values" .Values.consoleIngress "Prefix" $consolePages "Exact" (list "/"))
+}}
+{{- range $name, $paths := $published }}
+{{- with $paths.values }}
 {{- if .host }}
+---
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
-  {{- include "payonce.metadata" (dict "root" $ "name" "ingest") | nindent 2 }}
+  {{- include "payonce.metadata" (dict "root" $ "name" $name) | nindent 2 }}
   annotations: {{ toJson .annotations }}
 spec:
   {{- with .className }}
@@ -16,11 +24,14 @@ spec:
     - host: {{ quote .host }}
       http:
         paths:
-          {{- range list "/api" "/callbacks" }}
+          {{- range $type := list "Exact" "Prefix" }}
+          {{- range index $paths $type }}
           - path: {{ . }}
-            pathType: Prefix
+            pathType: {{ $type }}
             backend:
-              service: {name: {{ $.Release.Name }}-ingest, port: {name: http}}
+              service: {name: {{ $.Release.Name }}-{{ $name }}, port: {name: http}}
           {{- end }}
+          {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

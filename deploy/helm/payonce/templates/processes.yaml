@@ -1,8 +1,8 @@
 {{- range $name, $given := .Values.processes }}
 {{- $own := mergeOverwrite (deepCopy $.Values.defaults) $given }}
 {{- $it := dict "root" $ "name" $name "own" $own "arguments" (list "run" $name) }}
-{{- /* Ingest consumes nothing, and the monitor reports no lag. At 0 replicas a process stays stopped. */}}
-{{- $scales := and (gt (int $own.maxReplicas) (int $own.replicas)) (gt (int $own.replicas) 0) (not (has $name (list "ingest" "monitor"))) }}
+{{- /* Ingest, the console and the monitor report no consumer lag. At 0 replicas a process stays stopped. */}}
+{{- $scales := and (gt (int $own.maxReplicas) (int $own.replicas)) (gt (int $own.replicas) 0) (not (has $name (list "ingest" "console" "monitor"))) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -43,19 +43,19 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             failureThreshold: 60
-          # It asks nothing of the stores: a process waits out their outages, and a restart would not help.
+          # This does not check Kafka or Postgres, because restarting a process does not help in their outages.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
-          {{- /* While Kafka is away, ingest is not ready but must still get callbacks: M-Pesa does not call twice. */}}
+          {{- /* While Kafka is away, ingest is not ready but must still get callbacks, because some providers never repeat one. */}}
           readinessProbe:
             httpGet: {path: {{ eq $name "ingest" | ternary "/readyz/traffic" "/readyz" }}, port: http}
             periodSeconds: 5
             timeoutSeconds: 3
           lifecycle:
             preStop:
-              sleep: {seconds: 5} # for the Service to stop sending it requests
+              sleep: {seconds: 5} # gives the Service time to stop sending requests here
 ---
 apiVersion: v1
 kind: Service
