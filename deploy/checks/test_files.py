@@ -1,4 +1,4 @@
-"""`make check-deploy`: checks the deployment files with their own tools, as far as possible with no cluster."""
+"""`make check-deploy`: checks the deployment files with their own tools, without a cluster."""
 
 import json
 import os

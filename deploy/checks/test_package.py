@@ -1,4 +1,4 @@
-"""`make check-package`: installs Payonce as a user would, outside this checkout. The git URL installs HEAD."""
+"""`make check-package`: installs Payonce as a user would. The git URL installs HEAD, not your edits."""
 
 import os
 import subprocess

@@ -8,18 +8,23 @@ import shutil
 from contextlib import closing
 
 import httpx
+import psutil
 import psycopg
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from pydantic import SecretStr
 
 from bench import console as bench
 from bench.console import Operator, hidden_fields
 from payonce.console.page_requests import COOKIE
 from payonce.local import seed
+from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Simulator
+from payonce.providers.registry import configured_connectors
 from tests.support import eventually
-from tests.support.api import payout, recovery_client
+from tests.support.api import ledger_client, payonce, payout, recovery_client
+from tests.support.second_app import second_app
 
 SCRIPT = "<script>alert(1)</script>"
 FORMULA = "=1+1"
@@ -30,15 +35,22 @@ QUIET_CHROMIUM = [
 
 
 @pytest.fixture(scope="module")
-def stack(open_stack):
-    """Not the shared one: these tests act on every open case, pause providers and stop services."""
-    processes = ["ingest", "processor", "recovery", "ledger", "monitor"]
-    environment = {
+def wages(tmp_path_factory):
+    """A third connector, in a pool of its own."""
+    with second_app(tmp_path_factory.mktemp("wages"), "wages", POOL="acme") as wages:
+        yield wages
+
+
+@pytest.fixture(scope="module")
+def stack(open_stack, wages):
+    """Not the shared one: these tests act on every open case, pause connectors and stop services."""
+    processes = ["ingest", "processor", "recovery", "console", "ledger", "monitor"]
+    environment = wages.environment | {
         "PAYONCE_RECOVERY_SCHEDULE_SECONDS": "[1]",
         "PAYONCE_PROVIDER_TIMEOUT_SECONDS": "20",
         "PAYONCE_LEASE_SECONDS": "30",
     }
-    with open_stack(processes=processes, copies={"recovery": 2}, environment=environment) as stack:
+    with open_stack(processes=processes, copies={"console": 2}, environment=environment) as stack:
         yield stack
         assert not stack.crashes
 
@@ -51,13 +63,13 @@ def simulator(stack):
 
 @pytest.fixture
 def first(stack):
-    with closing(Operator(stack.recovery_url, stack.operator_keys[0])) as operator:
+    with closing(Operator(stack.console_url, stack.operator_keys[0])) as operator:
         yield operator
 
 
 @pytest.fixture
 def second(stack):
-    with closing(Operator(stack.recovery_url, stack.operator_keys[1])) as operator:
+    with closing(Operator(stack.console_url, stack.operator_keys[1])) as operator:
         yield operator
 
 
@@ -66,11 +78,11 @@ def cases_of(stack, **wanted):
         return api.get("/api/Cases", params=wanted).json()["items"]
 
 
-def stuck(stack, merchant, *names, account="stays_pending"):
+def stuck(stack, merchant, *names, account="stays_pending", **batch):
     """A case for a payout of KES 1,200 to each of these people."""
     phone = FORCING_ACCOUNTS[account].phone
     fields = {"currency": "KES", "amount": 1200, "beneficiaryAccount": phone}
-    merchant.pay(*(payout(beneficiaryName=name, description=name, **fields) for name in names))
+    merchant.pay(*(payout(beneficiaryName=name, description=name, **fields) for name in names), **batch)
     eventually(lambda: len(cases_of(stack, merchantId=merchant.id)), equals=len(names))
     return cases_of(stack, merchantId=merchant.id)
 
@@ -104,7 +116,7 @@ def test_two_operators_decide_a_case_in_chromium_and_the_books_move(stack, merch
         page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
 
         def sign_in(key, address):
-            page.goto(stack.recovery_url + address)
+            page.goto(stack.console_url + address)
             page.get_by_label("Operator key").fill(key)
             page.keyboard.press("Enter")
 
@@ -148,7 +160,7 @@ def test_two_operators_decide_a_case_in_chromium_and_the_books_move(stack, merch
 
 def test_no_page_opens_without_a_session(stack, first):
     pages = [address for _, address in bench.addresses(first)]
-    with httpx.Client(base_url=stack.recovery_url, trust_env=False) as stranger:
+    with httpx.Client(base_url=stack.console_url, trust_env=False) as stranger:
         csrf = hidden_fields(stranger.get("/sign-in").text)["csrf"]
         for address in (*pages, "/cases.csv", "/wallets/demo/treasury-001/USD/statement.csv"):
             assert stranger.get(address).headers["Location"].startswith("/sign-in?"), address
@@ -169,9 +181,9 @@ def test_a_session_works_on_every_copy_until_sign_out_or_revocation(stack):
 
     def is_signed_in(token):
         headers = {"Cookie": f"{COOKIE}={token}"}
-        return httpx.get(stack.url("recovery-2"), headers=headers, trust_env=False, timeout=60).is_success
+        return httpx.get(stack.url("console-2"), headers=headers, trust_env=False, timeout=60).is_success
 
-    with closing(Operator(stack.recovery_url, key)) as one, closing(Operator(stack.recovery_url, key)) as two:
+    with closing(Operator(stack.console_url, key)) as one, closing(Operator(stack.console_url, key)) as two:
         tokens = [operator.http.cookies[COOKIE] for operator in (one, two)]
         one.post("/sign-out")
     assert [is_signed_in(token) for token in tokens] == [False, True]
@@ -189,8 +201,8 @@ def test_a_form_needs_its_own_sessions_token(stack, first, second):
 
     assert "Paused by operator-1" in first.post("/providers/mpesa/pause")
     assert "Paused by" not in second.post("/providers/mpesa/resume")
-    assert "Paused a provider" in first.get("/audit?operator=operator-1")
-    assert "Paused a provider" not in first.get("/audit?operator=operator-2")
+    assert "Paused a connector" in first.get("/audit?operator=operator-1")
+    assert "Paused a connector" not in first.get("/audit?operator=operator-2")
 
 
 def test_names_stay_text_on_every_page_and_export(stack, merchant, first, second):
@@ -297,6 +309,84 @@ def test_an_outage_shows_on_its_providers_chart(stack, merchant, simulator, firs
     eventually(lambda: '<rect class="outage"' in chart("increase"))
     assert '<rect class="unanswered"' in chart("increase") and "Not answering" in chart("increase")
     assert '<rect class="outage"' not in chart("mpesa")
+
+
+def test_the_consoles_process_holds_no_provider_secret(stack):
+    with applied(stack.environment):
+        fields = [value for one in configured_connectors().values() for _, value in one.settings]
+    secrets = {value.get_secret_value() for value in fields if isinstance(value, SecretStr)}
+
+    def held_by(name):
+        return secrets & set(psutil.Process(stack.pids[name]).environ().values())
+
+    assert len(secrets) >= 12 and held_by("processor") == secrets
+    assert held_by("console") == held_by("console-2") == set()
+
+
+def test_each_connector_has_its_own_card_pause_and_cases_even_after_it_is_removed(stack, merchant, first):
+    def card(name):
+        return re.search(rf'id="provider-{name}".*?</section>', first.get("/"), re.DOTALL)[0]
+
+    wallet = {"merchantId": merchant.id, "walletId": "payroll", "currency": "KES"}
+    with ledger_client(stack) as ledger:
+        ledger.post("/api/Wallets", json=wallet | {"pool": "acme"}).raise_for_status()
+        ledger.post(
+            "/api/Deposits", json=wallet | {"amount": 5000, "description": "Float"}
+        ).raise_for_status()
+    [case] = stuck(stack, merchant, "Wanjiru", wallet_id="payroll")
+    assert "wages (M-Pesa)" in card("wages") and "<code>acme</code>" in card("wages")
+    eventually(lambda: "<dt>Submits</dt><dd>1</dd>" in card("wages"))
+    assert "<dt>Submits</dt><dd>1</dd>" not in card("mpesa")
+
+    first.post("/providers/wages/pause")
+    assert "Paused by" in card("wages") and "Paused by" not in card("mpesa")
+    table = payonce("providers", "list", stack=stack).stdout
+    assert ["wages", "mpesa", "acme", "held"] in [line.split()[:4] for line in table.splitlines()]
+    first.post("/providers/wages/resume")
+    status = payonce("status", case["paymentId"], stack=stack, env={"PAYONCE_MERCHANT_KEY": merchant.key})
+    assert re.search(r"^Connector +wages$", status.stdout, re.MULTILINE)
+
+    filters = {"provider=wages": True, "provider=mpesa": False, "amount=1200": True, "amount=1200.01": False}
+    assert {query: "Wanjiru" in first.get(f"/cases?{query}") for query in filters} == filters
+    page = first.get(f"/payments/{case['paymentId']}")
+    assert "Short code" in page and "Not in the console" not in page
+
+    stack.children["console-2"].environment |= {"PAYONCE_CONNECTORS": "[]", "PAYONCE_WAGES__PROVIDER": ""}
+    stack.restart("console-2")
+    with closing(Operator(stack.url("console-2"), stack.operator_keys[0])) as without_wages:
+        assert 'id="provider-wages"' not in without_wages.get("/")
+        assert '<option value="wages">' in without_wages.get("/cases")
+        page = without_wages.get(f"/payments/{case['paymentId']}")
+    assert "Wanjiru" in page and "Not in the console" in page and "Attempt 1 was claimed" in page
+
+
+def test_without_recovery_the_console_changes_no_case_but_can_still_pause(stack, merchant, first):
+    def readiness():
+        return httpx.get(f"{stack.console_url}/readyz", trust_env=False).raise_for_status().json()
+
+    [case] = stuck(stack, merchant, "Otieno")
+    stack.stop("recovery")
+    try:
+        eventually(lambda: "Recovery is not running" in str(readiness().get("warnings")))
+        assert "console: Recovery is not running" in payonce("status", stack=stack).stdout
+        action = {
+            "csrf": first.csrf,
+            "action": "failed",
+            "evidence": "Not in the portal",
+            "cases": seen(case),
+        }
+        refused = first.http.post("/cases/act", data=action)
+        assert refused.status_code == 503
+        assert "The recovery service is not running" in refused.text and "Nothing was changed" in refused.text
+        for address in ("/", f"/payments/{case['paymentId']}", f"/search?q={case['paymentId']}"):
+            assert "The recovery service is not running" in first.get(address)
+        assert "Paused by operator-1" in first.post("/providers/wages/pause")
+    finally:
+        stack.start("recovery")
+    eventually(lambda: "warnings" not in readiness())
+    assert cases_of(stack, merchantId=merchant.id, awaitingApproval=True) == []
+    assert "Paused by operator-1" in first.get("/")
+    first.post("/providers/wages/resume")
 
 
 def test_pages_say_which_service_is_away_and_show_the_rest(stack, merchant, first):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 
+import httpx
 import psutil
 import psycopg
 import pytest
@@ -61,6 +62,8 @@ def test_up_keeps_its_processes_running_and_its_data_across_a_stop(needs_local_s
         ]
         assert set(listening) == {"127.0.0.1"}
 
+        assert "Sign in" in httpx.get(first["consoleUrl"], follow_redirects=True, trust_env=False).text
+
         second_up = payonce("up", "--dir", tmp_path)
         assert second_up.returncode == 2
         assert "already running" in second_up.stderr
@@ -100,12 +103,19 @@ def test_given_stores_are_used_and_each_service_logs_in_as_itself(stack, stores)
     assert all(application == user.replace("_", "-") for user, application in logins)
 
 
-def test_up_refuses_bad_settings_before_it_starts_anything(stores, tmp_path):
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"PAYONCE_LEASE_SECONDS": "1"}, "PAYONCE_LEASE_SECONDS must be longer"),
+        ({"PAYONCE_CONNECTORS": '["wages"]'}, "No provider called wages is installed"),
+    ],
+)
+def test_up_refuses_bad_settings_before_it_starts_anything(stores, tmp_path, mistake, message):
     with stores.environment() as given:
-        run = payonce("up", "--dir", tmp_path, env=given | {"PAYONCE_LEASE_SECONDS": "1"})
+        run = payonce("up", "--dir", tmp_path, env=given | mistake)
     assert run.returncode == 2
     assert run.stderr.startswith("Error: ")
-    assert "PAYONCE_LEASE_SECONDS must be longer" in run.stderr
+    assert message in run.stderr
     assert not (tmp_path / "logs").exists()
 
 

@@ -106,7 +106,8 @@ def test_the_settings_page_gives_the_true_defaults():
         if field := fields.get(name):
             value = json.loads(written) if written.startswith("[") else written
             default = TypeAdapter(field.annotation).validate_python(value) if written else None
-            assert default == (None if field.is_required() or field.default == "" else field.default), name
+            actual = field.get_default(call_default_factory=True)
+            assert default == (None if field.is_required() or actual == "" else actual), name
 
 
 @pytest.mark.parametrize("prefix", OWN_PAGES)

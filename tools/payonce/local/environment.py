@@ -31,16 +31,23 @@ def shared_environment(
     simulated = {
         name: value
         for name, value in provider_environment(simulator_url, simulator_secret).items()
-        if is_loopback(given.get(f"{name.partition('__')[0]}__BASE_URL", simulator_url))
+        if _is_local(given.get(f"{name.partition('__')[0]}__BASE_URL", simulator_url))
     }
     environment = {**simulated, **own, **given}
     with applied(environment):
         connectors = all_connectors()
     for name, connector in connectors.items():
         settings = connector.settings
-        if is_loopback(settings.base_url or "") and "requests_per_second" not in settings.model_fields_set:
+        if _is_local(settings.base_url) and "requests_per_second" not in settings.model_fields_set:
             environment[f"{variable_prefix(name)}REQUESTS_PER_SECOND"] = str(SIMULATOR_REQUESTS_PER_SECOND)
     return environment
+
+
+def _is_local(url: str | None) -> bool:
+    try:
+        return is_loopback(url or "")
+    except ValueError:  # such as an unclosed bracket
+        return False
 
 
 def role_passwords(environment: Mapping[str, str]) -> dict[str, str]:
