@@ -109,6 +109,7 @@ services:
       <<: *shared
       PAYONCE_DATABASE_URL: postgresql://payonce_ingest@postgres/payonce
       PGPASSWORD: ${INGEST_PASSWORD:?}
+      PAYONCE_WEBHOOKS__ENCRYPTION_KEY: ${PAYONCE_WEBHOOKS__ENCRYPTION_KEY:-}
 
   webhooks:
     <<: *process
@@ -117,6 +118,7 @@ services:
       <<: *shared
       PAYONCE_DATABASE_URL: postgresql://payonce_ingest@postgres/payonce
       PGPASSWORD: ${INGEST_PASSWORD:?}
+      PAYONCE_WEBHOOKS__ENCRYPTION_KEY: ${PAYONCE_WEBHOOKS__ENCRYPTION_KEY:-}
 
   processor:
     <<: *process

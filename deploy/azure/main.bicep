@@ -50,15 +50,20 @@ param callbackSecrets object = {}
 @secure()
 param providerSecrets object = {}
 
+@description('Secret settings by name, such as PAYONCE_WEBHOOKS__ENCRYPTION_KEY. Only ingest and webhooks get them.')
+@secure()
+param webhookSecrets object = {}
+
 func secretName(setting string) string => toLower(replace(replace(setting, '__', '-'), '_', '-'))
 
 var secretValues = union(
   toObject(items(databasePasswords), one => 'database-${one.key}', one => one.value),
   toObject(items(kafkaPasswords), one => 'kafka-${one.key}', one => one.value),
-  toObject(items(union(callbackSecrets, providerSecrets)), one => secretName(one.key), one => one.value)
+  toObject(items(union(callbackSecrets, providerSecrets, webhookSecrets)), one => secretName(one.key), one => one.value)
 )
 var callbacks = toObject(objectKeys(callbackSecrets), key => key, key => secretName(key))
 var providers = union(callbacks, toObject(objectKeys(providerSecrets), key => key, key => secretName(key)))
+var webhooks = toObject(objectKeys(webhookSecrets), key => key, key => secretName(key))
 var rolePasswords = {
   PAYONCE_ROLE_PASSWORDS__INGEST: 'database-ingest'
   PAYONCE_ROLE_PASSWORDS__PROCESSOR: 'database-processor'
@@ -68,12 +73,12 @@ var rolePasswords = {
 
 var programs = [
   { name: 'migrate', role: 'owner', secrets: rolePasswords, serves: false, scalesOn: '' }
-  { name: 'ingest', role: 'ingest', secrets: callbacks, serves: true, scalesOn: '' }
+  { name: 'ingest', role: 'ingest', secrets: union(callbacks, webhooks), serves: true, scalesOn: '' }
   { name: 'processor', role: 'processor', secrets: providers, serves: false, scalesOn: 'payment-requested' }
   { name: 'recovery', role: 'recovery', secrets: providers, serves: true, scalesOn: 'needs-recovery' }
   { name: 'console', role: 'recovery', secrets: {}, serves: true, scalesOn: '' }
   { name: 'ledger', role: 'ledger', secrets: {}, serves: true, scalesOn: 'payment-status' }
-  { name: 'webhooks', role: 'ingest', secrets: {}, serves: false, scalesOn: 'payment-status' }
+  { name: 'webhooks', role: 'ingest', secrets: webhooks, serves: false, scalesOn: 'payment-status' }
   { name: 'monitor', role: '', secrets: {}, serves: false, scalesOn: '' }
 ]
 

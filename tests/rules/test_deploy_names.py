@@ -73,8 +73,8 @@ def test_bicep_runs_every_process_under_its_role():
     text = (ROOT / "deploy/azure/main.bicep").read_text()
     roles = {name: program.role or "" for name, program in PROCESSES.items()}
     assert dict(re.findall(r"name: '(\w+)', role: '(\w*)'", text)) == roles | {"migrate": "owner"}
-    without_secrets = set(re.findall(r"name: '(\w+)', role: '\w*', secrets: {}", text))
-    assert without_secrets == {name for name, one in PROCESSES.items() if not one.needs_provider_secrets}
+    with_secrets = set(re.findall(r"name: '(\w+)', role: .*(?:callbacks|providers).*serves", text))
+    assert with_secrets == {name for name, one in PROCESSES.items() if one.needs_provider_secrets}
 
 
 def test_every_metric_named_exists():

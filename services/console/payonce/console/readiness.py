@@ -1,6 +1,7 @@
 """Tells `/readyz` whether the console can serve its pages."""
 
 from payonce.runtime.database import Database
+from payonce.runtime.directory_store import is_current
 from payonce.runtime.errors import Outage
 from payonce.runtime.process import Process
 
@@ -9,7 +10,7 @@ _NO_RECOVERY = "Recovery is not running, or is catching up. The console cannot s
 
 
 def report_readiness(process: Process, database: Database) -> None:
-    """The console is ready while it can reach Postgres, which every page needs.
+    """The console is ready while it can check a sign-in, which needs Postgres and a caught-up directory.
 
     A stopped recovery is only a warning. If the console were not ready then, a load balancer would hide it
     during an incident, when operators need it to pause a connector.
@@ -20,6 +21,7 @@ def report_readiness(process: Process, database: Database) -> None:
             async with database.connection() as connection:
                 # This raises Fatal, and so stops the console, if a later release has migrated the database.
                 await connection.execute("select require_format()")
+                process.readiness["operator keys"] = await is_current(connection)
         except Outage:
             process.readiness["database"] = False
             process.warnings.pop("recovery", None)
