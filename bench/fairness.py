@@ -19,7 +19,8 @@ def order(kind: str, number: int) -> dict:
 
 
 def paid_collection(shop: Client, number: int) -> str:
-    payment = shop.post("/api/Payments?wait=30", order("collection", number))
+    accepted = shop.post("/api/Payments", order("collection", number))
+    payment = shop.get(f"/api/Payments/{accepted['paymentId']}", wait=30)
     require(payment["status"] == "succeeded", f"a collection to refund is {payment['status']}")
     return payment["paymentId"]
 
