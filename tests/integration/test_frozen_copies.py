@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from payonce.ledger import operations, store
-from payonce.ledger.operations import Order
+from payonce.ledger.operations import JournalRequest
 from payonce.ledger.service import serve
 from payonce.runtime import database as postgres
 from payonce.runtime import outbox, producer, publisher
@@ -112,7 +112,7 @@ async def test_a_frozen_copy_loses_its_lock_on_a_wallet(settings, monkeypatch, f
                 patch.setattr(outbox, "_LONGEST_CHANGE_SECONDS", 2)
             process.keep_running("frozen", hold_the_wallet)
             await froze.wait()
-        deposit = Order(new_id(), WALLET, JournalKind.DEPOSIT, 100, "", "operator-1")
+        deposit = JournalRequest(new_id(), WALLET, JournalKind.DEPOSIT, 100, "", "operator-1")
         journal = await asyncio.wait_for(operations.carry_out(database, deposit), 20)
     assert journal.balances.available == 100
 

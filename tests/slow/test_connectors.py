@@ -111,6 +111,36 @@ def test_a_mistyped_wallet_or_merchant_charges_nobody_and_opens_no_wallet(busine
     assert not [one for one in wallets if one["merchantId"] == "dmeo" or one["walletId"] == "treasury-01"]
 
 
+def test_a_wallet_is_not_opened_for_a_mistyped_merchant(business):
+    assert "no merchant called dmeo" in run(
+        business.stack, "wallets", "open", "dmeo", "sales", "KES", status=2
+    )
+
+
+def test_a_mistyped_wallet_holds_up_nobody_while_the_ledger_is_down(business):
+    business.stack.stop("ledger")
+    assert ends(post(business.shop, "collection", "treasury-01")) == ("failed", "wallet_not_found")
+    assert ends(post(business.shop, "collection")) == ("succeeded", None)
+    business.stack.start("ledger")
+
+
+def test_nothing_is_sent_for_a_suspended_merchant(business):
+    stack, merchant, earlier, others = business.stack, new_merchant(business.stack), shillings(), shillings()
+    run(stack, "providers", "pause", "wages")
+    merchant.pay(earlier)
+    merchant.wait_for(earlier["paymentId"], "ready")
+    run(stack, "merchants", "suspend", merchant.id)
+    run(stack, "providers", "resume", "wages")
+    for kind in ("payout", "collection"):
+        assert ends(post(merchant, kind)) == ("failed", "merchant_suspended")
+    business.shop.pay(others)
+    business.shop.wait_for(others["paymentId"], "succeeded")
+    assert called(business, earlier["paymentId"]) == []
+
+    run(stack, "merchants", "reinstate", merchant.id)
+    merchant.wait_for(earlier["paymentId"], "succeeded")
+
+
 def test_a_retry_is_the_same_payment_even_if_it_could_not_be_routed_now(business):
     """A 422 would tell the merchant that nothing was paid."""
     shop, payout = business.shop, shillings()

@@ -108,6 +108,7 @@ async def finish_catch_up(connection: Connection) -> None:
         async with connection.transaction():
             rows = await fetch_all(connection, SQL["take_early"], limit=_EARLY_AT_ONCE)
             if not rows:
+                await execute(connection, SQL["mark_caught_up"])
                 return
             journals = [Journal.model_validate_json(row["journal"]) for row in rows]
             if after_a_gap := await _apply_in_order(connection, journals):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from payonce.directory.merchants import suspended_merchants
 from payonce.ledger.queries.pools import WalletState, wallet_states
 from payonce.processor.refusals import InvalidRecord, Refusals
 from payonce.processor.rules.admission import (
@@ -21,7 +22,7 @@ from payonce.processor.rules.lifecycle import cancel, hold
 from payonce.processor.rules.steps import Policy
 from payonce.processor.store import Payments
 from payonce.processor.unsent_holds import holders
-from payonce.providers.interface import InvalidPayment
+from payonce.providers.interface import AnyConnector, InvalidPayment
 from payonce.providers.registry import Connectors
 from payonce.runtime.database import (
     Connection,
@@ -113,6 +114,8 @@ class _Admission:
         self._cancels: set[tuple[str, str, str | None]] = set()
         self._new_cancels: list[CancelRequested] = []
         self._held_by: dict[str, str] = {}  # by connector
+        self._suspended: set[str] = set()
+        self._candidates: list[AnyConnector] = []
         self._wallets: dict[WalletKey, WalletState] = {}
         self._rights_taken: set[tuple[str, str, str]] = set()
         self._conflicts: list[dict[str, Any]] = []
@@ -128,6 +131,7 @@ class _Admission:
         await self.payments.lock(ids | originals)
         for row in await fetch_all(connection, SQL["cancels"], ids=uuid_array(ids | batches)):
             self._cancels.add((row["merchant_id"], row["target"], row["target_id"]))
+        self._suspended = await suspended_merchants(connection)
         self._held_by = await holders(connection)
         # A request whose wallet is missing gets the first connector that fits, so a held one must be first.
         self._candidates = sorted(self.connectors.values(), key=lambda one: one.name not in self._held_by)
@@ -199,6 +203,7 @@ class _Admission:
         return AdmissionContext(
             pool=wallet.pool if wallet else None,
             wallet_closed=wallet is not None and wallet.closed,
+            merchant_suspended=merchant in self._suspended,
             cancelled=not own_cancels.isdisjoint(self._cancels),
             taken=exclusive_right(request) in self._rights_taken,
             original=self.payments.get(request.refund_of),

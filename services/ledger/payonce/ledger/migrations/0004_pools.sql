@@ -32,7 +32,26 @@ from wallets w left join lateral (
 grant select on wallet_statuses to payonce_ledger;
 
 -- For other services. It answers while the ledger is down, because a wallet's pool never changes.
--- That a wallet is missing or closed can be trusted only after `require_open()`.
+-- That a wallet is missing or closed can be trusted only after `require_all_wallets()`.
 create or replace view wallet_pools as
 select merchant_id, wallet_id, currency, pool, closed from wallet_statuses;
 grant select on wallet_pools to payonce_ingest, payonce_processor, payonce_recovery, payonce_ledger;
+
+-- The start of the database after which the ledger last caught up. Since then the database has had every wallet,
+-- whether or not the ledger is still running.
+create table if not exists caught_up (
+    only_row       boolean primary key default true check (only_row),
+    database_start text
+);
+insert into caught_up default values on conflict do nothing;
+grant update on caught_up to payonce_ledger;
+grant select on caught_up to payonce_processor;
+
+create or replace function require_all_wallets() returns boolean language plpgsql stable as $$
+begin
+    if not exists (select from ledger.caught_up where database_start = directory.database_start()) then
+        raise exception 'a wallet is missing or closed, and the ledger has not caught up since Postgres started'
+            using errcode = 'object_not_in_prerequisite_state';
+    end if;
+    return true;
+end $$;

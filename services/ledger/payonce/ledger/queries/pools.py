@@ -26,7 +26,7 @@ async def wallet_states(
     states = await _read(connection, wallets)
     if all(wallet in states and not states[wallet].closed for wallet in wallets):
         return states
-    await connection.execute("select ledger.require_open()")
+    await connection.execute("select ledger.require_all_wallets()")
     return await _read(connection, wallets)
 
 

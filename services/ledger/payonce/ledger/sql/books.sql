@@ -92,3 +92,6 @@ with taken as (
     returning wallet, sequence, journal
 )
 select journal from taken order by wallet, sequence
+
+-- name: mark_caught_up
+update caught_up set database_start = directory.database_start()

@@ -5,6 +5,7 @@ select exists (select from providers.unsent_holds where provider = %(connector)s
 
 -- name: waiting_merchants
 -- Jumps through the index from one merchant to the next, so a long queue costs no more than a short one.
+-- A suspended merchant's payments wait.
 with recursive queued (merchant_id) as (
     select %(after)s::text
     union all
@@ -14,7 +15,7 @@ with recursive queued (merchant_id) as (
     from queued where merchant_id is not null
 )
 select merchant_id from queued
-where merchant_id > %(after)s and (
+where merchant_id > %(after)s and merchant_id not in (select merchant_id from directory.suspended_merchants) and (
     select true from payments
     where provider = %(connector)s and payments.merchant_id = queued.merchant_id and claim_at <= %(now)s
       and priority(kind, batch_id) between %(first_priority)s and %(last_priority)s
