@@ -36,7 +36,7 @@ def test_no_service_asks_the_admin_client_about_consumer_groups():
 
 
 async def test_a_call_that_never_returns_becomes_an_outage(monkeypatch):
-    """So that its loop starts again with a new client, and does not hold up its group."""
+    """Its loop then starts again with a new client, so it does not hold up its group."""
     monkeypatch.setattr(kafka, "STUCK_AFTER_SECONDS", 0.05)
     thread, released = kafka.ClientThread(), threading.Event()
     with pytest.raises(Outage, match="stuck in wait"):
@@ -123,7 +123,7 @@ async def test_a_failed_write_keeps_no_client_until_the_next_collection():
 
     writer = SharedWriter(Failing())
     writing = asyncio.create_task(writer.write([]))
-    gc.collect()  # so that none comes by itself in the next lines
+    gc.collect()  # so that no automatic collection runs during the next lines
     await writer.write_waiting()
     assert not clients
     with pytest.raises(Outage):

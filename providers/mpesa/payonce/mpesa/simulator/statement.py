@@ -1,4 +1,4 @@
-"""The M-Pesa movements as the organisation portal exports them, newest first."""
+"""Writes the movements as M-Pesa's organisation portal exports them, newest first."""
 
 import csv
 import io
