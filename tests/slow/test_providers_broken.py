@@ -11,6 +11,7 @@ from payonce.providers import conformance
 from payonce.providers.conformance.harness import Harness
 from payonce.providers.conformance.servers import CallbackReceiver, NetworkFault
 from payonce.providers.interface import ForgedCallback, InvalidPayment, Limits
+from payonce.providers.statements import StatementReader
 from payonce.providers.transport import Transport
 from payonce.runtime.errors import Outage
 from payonce.schemas.evidence import Outcome
@@ -131,6 +132,14 @@ def keeps_changing_the_name(read, self, request):
 def needs_the_api_key(make_reader, self):
     self.settings.required("api_key")
     return make_reader(self)
+
+
+class ReadsAnythingAsEmpty(StatementReader):
+    def accounts(self):
+        return {}
+
+    def read(self, content, name, own_accounts):
+        return []
 
 
 NOT_IDEMPOTENT = (Simulator, "take", forgets_keys)
@@ -276,13 +285,7 @@ MISTAKES = {
 }
 
 
-@pytest.mark.parametrize("mistake", MISTAKES)
-def test_the_conformance_tests_find_the_mistake(mistake, monkeypatch):
-    conformance_test, complaint, *replacements = MISTAKES[mistake]
-    for owner, name, replacement in replacements:
-        wrong = partial(replacement, getattr(owner, name))
-        monkeypatch.setattr(owner, name, lambda *arguments, wrong=wrong, **named: wrong(*arguments, **named))
-
+def expect_failure(conformance_test, complaint):
     with Simulator() as simulator, CallbackReceiver() as receiver:
         running = conformance.RunningSimulator(
             simulator.url,
@@ -293,6 +296,20 @@ def test_the_conformance_tests_find_the_mistake(mistake, monkeypatch):
         harness = Harness("examplepay", Connector, running, receiver, SUITE.counterparty_for, None)
         with harness, pytest.raises(AssertionError, match=complaint):
             conformance_test(harness)
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_the_conformance_tests_find_the_mistake(mistake, monkeypatch):
+    conformance_test, complaint, *replacements = MISTAKES[mistake]
+    for owner, name, replacement in replacements:
+        wrong = partial(replacement, getattr(owner, name))
+        monkeypatch.setattr(owner, name, lambda *arguments, wrong=wrong, **named: wrong(*arguments, **named))
+    expect_failure(conformance_test, complaint)
+
+
+def test_the_conformance_tests_find_a_statement_reader_that_takes_garbage(monkeypatch):
+    monkeypatch.setattr(Connector, "statement_reader_class", f"{__name__}:ReadsAnythingAsEmpty")
+    expect_failure(SUITE.test_the_statement_reader_needs_no_secret_and_refuses_garbage, "Raise Fatal")
 
 
 def test_the_conformance_tests_refuse_a_provider_that_is_not_on_this_machine():

@@ -73,10 +73,11 @@ def problem_codes(merchant, payment):
     return [error["code"] for error in response.json()["errors"]]
 
 
-def test_the_package_passes_every_conformance_test(package):
+def test_the_package_passes_the_conformance_tests(package):
     python("-m", "pytest", "--junitxml", "report.xml", cwd=package)
     [totals] = ElementTree.parse(package / "report.xml").getroot()
-    assert int(totals.get("tests")) > 30 and totals.get("skipped") == "0"
+    assert int(totals.get("tests")) > 30
+    assert [one.get("message") for one in totals.iter("skipped")] == ["The provider has no statement reader."]
 
 
 def test_a_dollar_payout_goes_through_the_connector_that_it_names(stack, merchant, examplepay):

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from itertools import count
-from typing import ClassVar
+from pkgutil import resolve_name
+from typing import Any, ClassVar
 
 import httpx
 import pytest
@@ -21,6 +22,7 @@ from payonce.providers.interface import (
     RecordKeeper,
 )
 from payonce.providers.registry import installed_providers
+from payonce.providers.statements import StatementReader
 from payonce.runtime.errors import Fatal, Outage
 from payonce.schemas.base import utc_now
 from payonce.schemas.evidence import Evidence, Finding, Outcome
@@ -347,6 +349,20 @@ class ConformanceTests:
                     results = harness.read_callback(harness.connector, replace(genuine, body=body))
                     evidence = [result for result in results if isinstance(result, Evidence)]
                     assert _outcomes(evidence) <= {Outcome.UNKNOWN}, "Report an unreadable body as unknown."
+
+    # Statements
+
+    def test_the_statement_reader_needs_no_secret_and_refuses_garbage(self, harness: Harness) -> None:
+        """A file that was read as an empty statement would make paid payments look unpaid."""
+        in_console = harness.make_connector(without=harness.secrets())
+        if in_console.statement_reader_class is None:
+            pytest.skip("The provider has no statement reader.")
+        reader: StatementReader[Any] = resolve_name(in_console.statement_reader_class)(in_console)
+        accounts = reader.accounts()
+        for content in (b"", b"\xff\x00\x01", b"not,a\nstatement,at all\n"):
+            with suppress(Fatal):
+                reader.read(content, "upload", accounts)
+                raise AssertionError("Raise Fatal for a file that is not a statement.")
 
 
 def _check_against_the_simulator(harness: Harness, payment: Payment, findings: Sequence[Finding]) -> None:
