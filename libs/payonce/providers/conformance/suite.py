@@ -227,7 +227,10 @@ class ConformanceTests:
                     break
                 for payment, reply in zip(payments, replies, strict=True):
                     assert reply.outcome is not Outcome.FAILED, "A network fault must not fail a payment."
-                    _check_against_the_simulator(harness, payment, harness.follow(payment, reply))
+                    paid, findings = harness.money_moved(payment), harness.follow(payment, reply)
+                    _check_against_the_simulator(harness, payment, findings)
+                    if paid and findings != [reply]:
+                        assert Outcome.SUCCEEDED in _outcomes(findings), "No callback or query found it paid."
 
     def test_an_idempotent_resend_pays_once(self, harness: Harness) -> None:
         if harness.connector.idempotency_window is None:
