@@ -118,7 +118,8 @@ async def reconcile(
             finished_at=utc_now(),
         )
         # A run that could not ask for a connector's list must not clear the alerts of a run that did.
-        if ask_providers or all(connector.statement_reader_class for connector in connectors.values()):
+        with_statements = {name for name, one in connectors.items() if one.statement_reader_class}
+        if ask_providers or left_out <= with_statements:
             await work.run(
                 "remember_run", finished_at=report.finished_at, differences=report.difference_count
             )
