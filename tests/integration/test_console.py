@@ -9,7 +9,6 @@ from contextlib import closing
 
 import httpx
 import psutil
-import psycopg
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from pydantic import SecretStr
@@ -187,8 +186,7 @@ def test_a_session_works_on_every_copy_until_sign_out_or_revocation(stack):
         tokens = [operator.http.cookies[COOKIE] for operator in (one, two)]
         one.post("/sign-out")
     assert [is_signed_in(token) for token in tokens] == [False, True]
-    with psycopg.connect(stack.database_url) as connection:
-        connection.execute("update recovery.keys set revoked_at = now() where holder = 'leaver'")
+    assert payonce("operators", "revoke", "leaver", stack=stack).returncode == 0
     assert not is_signed_in(tokens[1])
 
 
