@@ -1,20 +1,15 @@
-"""Makes HTTP calls to a provider, and decides whether a failed call was "not sent" or is "unknown".
-
-The aiohttp transport raises `httpx.ConnectError` even if the server read the request before the connection
-was cut. If we took that for "not sent", we could pay twice. So we look at the error's cause instead.
-"""
+"""Makes HTTP calls to a provider, and decides whether a failed call was "not sent" or is "unknown"."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import aiohttp
 import httpx
 from aiohttp.connector import Connection
-from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
 from payonce.providers.findings import Reason, found
 from payonce.schemas.evidence import Finding, Outcome
@@ -40,7 +35,7 @@ _current_call: ContextVar[_Call] = ContextVar("current_call")
 
 class Reply(NamedTuple):
     status: int
-    headers: httpx.Headers
+    headers: Mapping[str, str]  # a name matches in upper or lower case
     body: bytes
 
 
@@ -67,11 +62,7 @@ class _CheckingTCPConnector(aiohttp.TCPConnector):
 
 
 class Transport:
-    """Calls one provider, with a time limit on each whole call. It never repeats a submission.
-
-    Requests go straight to httpx's transport. `AsyncClient` would add redirects, cookies and
-    authentication flows, which we do not want and which cost CPU on every payment.
-    """
+    """Calls one provider, with a time limit on each whole call. It never repeats a submission."""
 
     def __init__(
         self, base_url: str, timeout_seconds: float, headers: Mapping[str, str] | None = None
@@ -85,22 +76,26 @@ class Transport:
             "User-Agent": "payonce",
             **(headers or {}),
         }
-        # The timeout for connecting is the shorter one, because it proves that nothing was sent.
-        self._extensions = {"timeout": {"connect": timeout_seconds / 2}}
-        self._url = lru_cache(maxsize=16)(httpx.URL)
-        self._transport = AiohttpTransport(client=self._open_session)
+        self._session: aiohttp.ClientSession | None = None  # it can be made only inside an event loop
 
     def _open_session(self) -> aiohttp.ClientSession:
         # Callers limit their own calls. Waiting here for a free connection would use up a payment's lease.
         connector = _CheckingTCPConnector(
-            limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=self._transport.ssl_context
+            limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=httpx.create_ssl_context()
         )
-        return aiohttp.ClientSession(
-            connector=connector, headers=self._headers, cookie_jar=aiohttp.DummyCookieJar()
+        self._session = aiohttp.ClientSession(
+            connector=connector,
+            headers=self._headers,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            # The timeout for connecting is the shorter one, because it proves that nothing was sent.
+            timeout=aiohttp.ClientTimeout(connect=self._timeout_seconds / 2),
         )
+        return self._session
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        if self._session:
+            await self._session.close()
 
     async def send(
         self,
@@ -113,40 +108,32 @@ class Transport:
     ) -> Reply | Finding:
         """Returns the whole reply, or a `not_sent` or `unknown` finding that says why there is none.
 
-        Pass `lease_holds` with every request that can move money.
+        `path` must be percent-encoded already. Pass `lease_holds` with every request that can move money.
         """
-        # Given a stream, httpx leaves Host and Content-Length to aiohttp instead of working them out too.
-        request = httpx.Request(
-            method,
-            self._url(self._base_url + path),
-            headers=headers,
-            stream=httpx.ByteStream(body),
-            extensions=self._extensions,
-        )
-        request.read()
         _current_call.set(_Call(lease_holds, may_repeat=method == "GET" and lease_holds is None))
         try:
             async with asyncio.timeout(self._timeout_seconds):
-                return await self._exchange(request)
+                return await self._exchange(method, path, headers, body)
         except _LeaseOver:
             return found(Outcome.NOT_SENT, Reason.LEASE_OVER)
+        # We keep only the name of an error, because its text can quote the request's headers.
+        except _NEVER_CONNECTED as error:
+            return found(Outcome.NOT_SENT, Reason.UNREACHABLE, detail=type(error).__name__)
         except TimeoutError:
             return found(Outcome.UNKNOWN, Reason.TIMEOUT)
-        except Exception as error:  # any error that we do not recognise may have come after the write
-            # We keep only the name of the cause, because its text can quote the request's headers.
-            cause = type(error.__cause__ or error).__name__
-            if isinstance(error, httpx.TransportError) and isinstance(error.__cause__, _NEVER_CONNECTED):
-                return found(Outcome.NOT_SENT, Reason.UNREACHABLE, detail=cause)
-            return found(Outcome.UNKNOWN, Reason.CONNECTION_LOST, detail=cause)
+        except Exception as error:  # any other error may have come after the write
+            return found(Outcome.UNKNOWN, Reason.CONNECTION_LOST, detail=type(error).__name__)
 
-    async def _exchange(self, request: httpx.Request) -> Reply | Finding:
-        response = await self._transport.handle_async_request(request)
-        body = bytearray()
-        try:
-            async for chunk in cast(AsyncIterable[bytes], response.stream):
-                body += chunk
-                if len(body) > _MAX_REPLY_BYTES:
+    async def _exchange(
+        self, method: str, path: str, headers: Mapping[str, str] | None, body: bytes
+    ) -> Reply | Finding:
+        session, url = self._session or self._open_session(), URL(self._base_url + path, encoded=True)
+        received = bytearray()
+        async with session.request(
+            method, url, headers=headers, data=body or None, allow_redirects=False
+        ) as reply:
+            while chunk := await reply.content.readany():
+                received += chunk
+                if len(received) > _MAX_REPLY_BYTES:
                     return found(Outcome.UNKNOWN, Reason.UNREADABLE, detail="The reply is too long.")
-        finally:
-            await response.aclose()
-        return Reply(response.status_code, response.headers, bytes(body))
+        return Reply(reply.status, reply.headers, bytes(received))
