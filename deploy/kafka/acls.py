@@ -1,4 +1,4 @@
-"""Prints the rights in acls.toml as kafka-acls.sh commands, or grants them. It never takes one away."""
+"""Prints the rights in acls.toml as kafka-acls.sh commands, or grants them. It never removes a right."""
 
 import argparse
 import shlex

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from payonce.directory import catch_up, holders
 from payonce.providers import unsent_holds
-from payonce.providers.gate_store import read_gate
+from payonce.providers.gate_store import observe_evidence, read_gate
 from payonce.runtime import migrations
 from payonce.runtime.database import Database
 from payonce.runtime.directory_store import save
@@ -25,6 +25,8 @@ from payonce.schemas.directory import (
     MerchantStatusSet,
     PauseSet,
 )
+from payonce.schemas.evidence import Evidence, PasswordResult, Source
+from payonce.schemas.requests import Kind
 from tests.support.api import new_id
 from tests.support.in_process import query
 
@@ -122,6 +124,26 @@ async def test_what_is_stopped_before_the_catch_up_stays_stopped_even_if_the_clo
         await unsent_holds.resume(connection, "wages")
     await catch_up_from(settings, topic)
     assert query(settings, "select paused_by from directory.pauses") == [(None,)]
+
+
+async def test_a_refused_password_stays_refused_after_a_restore_until_someone_resumes(settings):
+    async def refused_after_a_restore():
+        topic.extend(take_outbox(settings))
+        query(settings, "truncate directory.records, providers.gates")
+        await catch_up_from(settings, topic)
+        async with session(settings, "processor") as connection:
+            return list((await read_gate(connection, "wages")).password.refused)
+
+    topic, now = [], datetime.now(UTC)
+    refusal = Evidence.model_construct(
+        source=Source.QUERY, at=now, password=PasswordResult(accepted=False, digest="wrong", called_at=now)
+    )
+    async with session(settings, "processor") as connection, connection.transaction():
+        await observe_evidence(connection, "wages", [(Kind.PAYOUT, refusal)], now)
+    assert await refused_after_a_restore() == ["wrong"]
+    async with session(settings, "recovery") as connection, connection.transaction():
+        await unsent_holds.resume(connection, "wages")
+    assert await refused_after_a_restore() == []
 
 
 async def test_each_role_writes_only_its_own_records(settings):

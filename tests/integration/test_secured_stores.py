@@ -106,13 +106,17 @@ def test_every_path_works_with_only_the_shipped_rights(broker, secured):
             ("processor", "payment-status"),
             ("ledger", "ledger-result"),
             ("recovery", "escalated"),
+            ("directory", "directory"),
         ]:
             connection.execute(f"update {schema}.offsets set next_offset = 0 where topic = %s", [topic])
         connection.execute(
             "select pg_terminate_backend(pid) from pg_locks where locktype = 'advisory' and granted"
         )
     for name in ("processor", "ledger", "recovery"):
-        eventually(lambda name=name: secured.log(name).count('"publishing"') >= 2)
+        eventually(lambda name=name: secured.log(name).count(f'"schema": "{name}"') >= 2)
+    eventually(
+        lambda: (secured.log("processor") + secured.log("recovery")).count('"schema": "directory"') >= 2
+    )
 
     reconciled = payonce("reconcile", "--json", stack=secured, env=environment(broker, "operator"))
     assert reconciled.returncode == 0, reconciled.stdout + reconciled.stderr
@@ -185,6 +189,7 @@ def test_no_process_is_a_superuser_or_the_owner(secured):
         ("monitor", PREFIX + "provider-result"),
         ("webhooks", PREFIX + "payment-status"),
         ("ingest", PREFIX + "ledger-result"),
+        ("ingest", PREFIX + "directory"),
         ("processor", PREFIX + "ledger-result"),
         ("recovery", PREFIX + "payment-requested"),
         ("ledger", PREFIX + "payment-status"),

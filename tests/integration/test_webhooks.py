@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from payonce.local import seed
-from payonce.webhooks.courier import Courier
+from payonce.webhooks.poster import Poster
 from payonce.webhooks.settings import WebhookSettings
 from tests.support import eventually
 from tests.support.api import Merchant, new_id, payout
@@ -159,14 +159,14 @@ def test_an_outcome_from_before_an_endpoint_is_not_sent_and_old_logs_are_forgott
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
 async def test_by_default_the_address_connected_to_must_be_public(receiver, host):
     url = f"http://{host}:{receiver.server_port}/hook"
-    async with Courier(WebhookSettings()) as courier:
-        refused = await courier.post(url, "whsec_c2VjcmV0", "message-1", "{}")
+    async with Poster(WebhookSettings()) as poster:
+        refused = await poster.post(url, "whsec_c2VjcmV0", "message-1", "{}")
     assert (refused.error, receiver.received) == ("address_not_allowed", [])
-    async with Courier(WebhookSettings(allow_loopback=True)) as courier:
-        assert (await courier.post(url, "whsec_c2VjcmV0", "message-1", "{}")).status_code == 204
+    async with Poster(WebhookSettings(allow_loopback=True)) as poster:
+        assert (await poster.post(url, "whsec_c2VjcmV0", "message-1", "{}")).status_code == 204
 
 
 async def test_silence_is_a_timeout(receiver):
     receiver.answers["/"] = None
-    async with Courier(WebhookSettings(allow_loopback=True, timeout_seconds=0.1)) as courier:
-        assert (await courier.post(receiver.url, "whsec_c2VjcmV0", "message-1", "{}")).error == "timeout"
+    async with Poster(WebhookSettings(allow_loopback=True, timeout_seconds=0.1)) as poster:
+        assert (await poster.post(receiver.url, "whsec_c2VjcmV0", "message-1", "{}")).error == "timeout"

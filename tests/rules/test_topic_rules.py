@@ -15,7 +15,7 @@ from payonce.runtime.errors import Fatal
 from payonce.runtime.records import Stray, changelog_reader
 from payonce.runtime.settings import KafkaSettings
 from payonce.runtime.telemetry import _mask
-from payonce.runtime.topic_checks import Remembered
+from payonce.runtime.topic_checks import KnownKafka
 from payonce.runtime.topic_plan import corrections, topic_plan
 from payonce.runtime.topic_watch import standstills
 from payonce.schemas.payments import Payment
@@ -93,14 +93,14 @@ def test_a_managed_service_may_choose_the_replication_and_never_the_retention(re
 @pytest.mark.parametrize(
     ("known", "found_id", "lost"),
     [
-        (Remembered(), None, False),
-        (Remembered(topic_ids={STATUS: "a"}), "a", False),
-        (Remembered(topic_ids={STATUS: "a"}), "b", True),
-        (Remembered(topic_ids={STATUS: "a"}), None, True),
+        (KnownKafka(), None, False),
+        (KnownKafka(topic_ids={STATUS: "a"}), "a", False),
+        (KnownKafka(topic_ids={STATUS: "a"}), "b", True),
+        (KnownKafka(topic_ids={STATUS: "a"}), None, True),
         # Format 1 has positions and no ids.
-        (Remembered(positions={STATUS: {0: 5}}), "a", False),
-        (Remembered(positions={STATUS: {0: 5}}), None, True),
-        (Remembered(positions={STATUS: {0: 0}}), None, False),
+        (KnownKafka(positions={STATUS: {0: 5}}), "a", False),
+        (KnownKafka(positions={STATUS: {0: 5}}), None, True),
+        (KnownKafka(positions={STATUS: {0: 0}}), None, False),
     ],
 )
 def test_a_topic_is_lost_if_it_was_used_and_is_gone_or_new(known, found_id, lost):
@@ -113,7 +113,7 @@ def test_a_topic_is_lost_if_it_was_used_and_is_gone_or_new(known, found_id, lost
     [({0: 5, 1: 9}, False), ({0: 5, 1: 9, 2: 0}, False), ({0: 9, 1: 8}, True), ({0: 9}, True)],
 )
 def test_a_topic_is_shortened_if_a_position_is_past_its_end(ends, shortened):
-    assert Remembered(positions={STATUS: {0: 5, 1: 9}}).shortened({STATUS: ends}) == [STATUS] * shortened
+    assert KnownKafka(positions={STATUS: {0: 5, 1: 9}}).shortened({STATUS: ends}) == [STATUS] * shortened
 
 
 @pytest.mark.parametrize("offset", [-1001, -1])

@@ -5,9 +5,10 @@ from pydantic import HttpUrl
 
 from payonce.runtime.database import to_json
 from payonce.schemas.base import utc_now
-from payonce.webhooks.addresses import is_allowed, url_fault
-from payonce.webhooks.courier import Attempt
-from payonce.webhooks.outcomes import Heading, is_outcome
+from payonce.webhooks.addresses import is_allowed, url_problem
+from payonce.webhooks.encryption import EncryptionKey
+from payonce.webhooks.outcomes import SnapshotSummary, is_outcome
+from payonce.webhooks.poster import DeliveryAttempt
 from payonce.webhooks.sender import next_step
 from payonce.webhooks.settings import WebhookSettings
 from tests.support.rules import ACKNOWLEDGED, ESCALATED, PAID, sent
@@ -45,7 +46,7 @@ def test_only_public_addresses_are_allowed_and_loopback_on_request(allow_loopbac
     ],
 )
 def test_a_url_that_could_never_be_delivered_to_is_refused_at_registration(url, allow_loopback, fault):
-    found = url_fault(HttpUrl(url), allow_loopback=allow_loopback)
+    found = url_problem(HttpUrl(url), allow_loopback=allow_loopback)
     assert fault in found if fault else found is None
 
 
@@ -60,7 +61,7 @@ def test_a_url_that_could_never_be_delivered_to_is_refused_at_registration(url, 
     ],
 )
 def test_only_a_2xx_delivers_and_the_rest_follow_the_schedule(status_code, earlier_failures, expected):
-    attempt = Attempt(at=utc_now(), duration_ms=1, status_code=status_code)
+    attempt = DeliveryAttempt(at=utc_now(), duration_ms=1, status_code=status_code)
     assert next_step(attempt, earlier_failures, [5, 30]) == expected
 
 
@@ -82,4 +83,14 @@ def test_by_default_retries_run_for_a_day_and_loopback_is_refused():
     ],
 )
 def test_only_a_change_of_outcome_is_told_even_to_an_endpoint_that_heard_nothing_before(events, told):
-    assert is_outcome(Heading.model_validate_json(to_json(sent("push", *events)))) is told
+    assert is_outcome(SnapshotSummary.model_validate_json(to_json(sent("push", *events)))) is told
+
+
+def test_a_secret_is_decrypted_only_by_its_own_key_and_for_its_own_endpoint():
+    key, other = EncryptionKey("a" * 32), EncryptionKey("b" * 32)
+    encrypted = key.encrypt("endpoint-1", "whsec_abc")
+    assert key.decrypt("endpoint-1", encrypted) == "whsec_abc"
+    assert key.key_id != other.key_id
+    assert other.decrypt("endpoint-1", encrypted) is None
+    assert key.decrypt("endpoint-2", encrypted) is None
+    assert [key.decrypt("endpoint-1", text) for text in ("", "not base64", encrypted[:-4])] == [None] * 3

@@ -218,6 +218,8 @@ def test_after_a_planned_move_even_an_empty_database_comes_back_whole(stores, ma
                 rows = f"select to_jsonb(t) from {table} t where merchant_id = 'demo' order by 1"
                 theirs, ours = query(other.settings, rows), query(stack.settings, rows)
                 assert ours and theirs == ours, table
+            keys = "select * from directory.keys"
+            assert set(query(stack.settings, keys)) < set(query(other.settings, keys))
 
 
 def test_a_restore_survives_partitions_that_were_added_to_every_topic(make_stack):

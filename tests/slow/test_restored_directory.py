@@ -101,6 +101,7 @@ def test_a_restore_revives_no_key_lifts_no_pause_and_forgets_no_merchant(make_st
     _, notes = command(stack, "merchants", "revoke", late.id)
     assert "Kafka does not have this change yet" in notes
     eventually(lambda: status_for(stack, late.key) != 200)
+    run(stack, "providers", "pause", "increase")
     stack.kill("ingest")
     stack.start("ingest", wait=False)
     assert eventually(lambda: status_for(stack, leaked)) == 503
@@ -114,12 +115,13 @@ def test_a_restore_revives_no_key_lifts_no_pause_and_forgets_no_merchant(make_st
     )
     assert leaver.get("/audit").headers["location"].startswith("/sign-in")
     leaver.close()
+    eventually(lambda: paused_by(stack), equals={"mpesa": "operator-1", "increase": "operator-1"})
+    run(stack, "providers", "resume", "increase")
     pay_and_hear(new, receiver, added)
-    assert eventually(lambda: paused_by(stack)) == {"mpesa": "operator-1"}
     assert times_paid(stack, held) == [0] * 5
     assert old.get(ENDPOINTS)["items"] == []
     assert len(receiver.messages(removed)) == calls_to_removed
-    assert query(stack.settings, "select * from directory.audit order by at") == audit
+    assert query(stack.settings, "select * from directory.audit order by at")[:-2] == audit
     statuses = {key["name"]: key["status"] for key in command(stack, "merchants", "list")[0]["items"]}
     assert (statuses[suspect.id], statuses[new.id]) == ("suspended", "active")
     assert command(stack, "merchants", "reinstate", suspect.id)[0]["status"] == "active"

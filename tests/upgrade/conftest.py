@@ -19,7 +19,7 @@ from tests.upgrade.payments import (  # noqa: E402
 from tests.upgrade.receiver import receiving  # noqa: E402
 from tests.upgrade.releases import RELEASES  # noqa: E402
 from tests.upgrade.stacks import copy_of, delete_data, running  # noqa: E402
-from tests.upgrade.views import read_view  # noqa: E402
+from tests.upgrade.views import read_directory, read_view  # noqa: E402
 
 
 def pytest_collection_modifyitems(items):
@@ -58,5 +58,7 @@ def upgraded(filled, tmp_path_factory):
             for payment_id in filled.waiting.values():
                 wait_for_status(stack, payment_id, "succeeded")
             wait_until_topics_are_read(stack)
+            stack.run_json("merchants", "suspend", "keyless")
+            directory = read_directory(stack)
             view, submits = read_view(stack, [MAIN_WALLET, BUSY_WALLET]), stack.simulator.submits()
-        yield SimpleNamespace(folder=folder, view=view, submits=submits)
+        yield SimpleNamespace(folder=folder, view=view, submits=submits, directory=directory)

@@ -68,6 +68,7 @@ class FilledStack:
         with running(release, self.folder, _LOW_LIMIT | _SHORT_RECOVERY) as stack:
             self._set_up(stack, receiver)
             stack.back_up_database(self.backup)
+            self._change_the_directory(stack)
             self._make_cases(stack)
         with running(release, self.folder, _LOW_LIMIT) as stack:
             self._make_finished_payments(stack)
@@ -91,17 +92,31 @@ class FilledStack:
         return api.write(self.writes[key].path, self.writes[key].body, key=key)
 
     def _set_up(self, stack, receiver):
-        """Makes what only a backup can restore, and a little history for the backup to hold."""
+        """Makes what the release keeps on no topic, and a little history for the backup to hold."""
         self.endpoint = stack.merchant.write("/api/WebhookEndpoints", {"url": receiver.url})
         self.operator_keys = stack.facts["operatorKeys"]
         self.other_merchant_key = stack.run_json("merchants", "add", "other")["key"]
         self.revoked_key = stack.run_json("merchants", "add", "former")["key"]
         stack.run_json("merchants", "revoke", "former")
+        self.key_revoked_after_the_backup = stack.run_json("merchants", "add", "leaked")["key"]
+        other = stack.api("ingestUrl", self.other_merchant_key)
+        self._other_endpoint = other.write("/api/WebhookEndpoints", {"url": receiver.url})
+        stack.ledger.write("/api/Wallets", _wallet("USD", merchantId="keyless"))
+        for action in ("pause", "resume"):  # so that the backup has an audit log
+            stack.operator.write(f"/api/Providers/increase/{action}")
         for wallet in (BUSY_WALLET, PROBE_WALLET):
             for currency in CURRENCIES:
                 stack.ledger.write("/api/Wallets", _wallet(currency, wallet))
                 stack.ledger.write("/api/Deposits", _wallet(currency, wallet, amount="100000"))
         self.ids["paid before the backup"] = wait_for_status(stack, send(stack, "payout", PHONE), "succeeded")
+
+    def _change_the_directory(self, stack):
+        stack.run_json("merchants", "revoke", "leaked")
+        path = f"/api/WebhookEndpoints/{self._other_endpoint['endpointId']}"
+        other = stack.api("ingestUrl", self.other_merchant_key)
+        other.answer("DELETE", path, headers={"Idempotency-Key": new_id()}).raise_for_status()
+        self.key_issued_after_the_backup = stack.run_json("merchants", "add", "newer")["key"]
+        stack.ledger.write("/api/Wallets", _wallet("USD", merchantId="newer-keyless"))
 
     def _make_cases(self, stack):
         ids = self.ids

@@ -20,7 +20,7 @@ from tests.upgrade.payments import (
 )
 from tests.upgrade.stacks import copy_of, running
 from tests.upgrade.topics import dead_letters
-from tests.upgrade.views import assert_same, differences, read_view, read_webhooks, reconcile
+from tests.upgrade.views import assert_same, differences, read_directory, read_view, read_webhooks, reconcile
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +72,17 @@ def test_keys_work_and_a_revoked_key_stays_revoked(filled, stack):
     assert stack.api("ingestUrl", filled.revoked_key).answer("GET", "/api/Merchant").status_code == 401
     for key in filled.operator_keys:
         assert stack.api("recoveryUrl", key).items("/api/Cases")
+
+
+def test_every_id_in_use_is_a_merchant_and_the_audit_log_is_kept(stack):
+    directory = read_directory(stack)
+    merchants = {"demo", "other", "former", "leaked", "newer", "keyless", "newer-keyless"}
+    assert {(one["name"], one["status"]) for one in directory["merchants"]} == {
+        (name, "active") for name in merchants
+    }
+    actions = [action for _, _, _, action, _, _ in directory["audit"]]
+    assert actions[:2] == ["provider.paused", "provider.resumed"]
+    assert "case.approved" in actions
 
 
 def test_the_waiting_proposal_can_be_approved(filled, stack):

@@ -4,12 +4,21 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.upgrade.api import wait_for
 from tests.upgrade.filling import REFUSED_REQUESTS
 from tests.upgrade.installations import TODAY
-from tests.upgrade.payments import BUSY_WALLET, MAIN_WALLET, wait_for_status, wait_until_topics_are_read
+from tests.upgrade.payments import (
+    BANK_ACCOUNT,
+    BUSY_WALLET,
+    MAIN_WALLET,
+    PROBE_WALLET,
+    send,
+    wait_for_status,
+    wait_until_topics_are_read,
+)
 from tests.upgrade.stacks import copy_of, running
 from tests.upgrade.topics import dead_letters
-from tests.upgrade.views import assert_same, differences, read_view
+from tests.upgrade.views import assert_same, differences, read_directory, read_view
 
 # docs/restores.md says that these are written again, with new times.
 WRITTEN_AGAIN = ("history", "conflicts.at")
@@ -42,6 +51,26 @@ def restored(request, filled, tmp_path_factory):
 @pytest.mark.parametrize("part", ["payments", "batches", "cases", "wallets", "holds"])
 def test_everything_equals_what_it_was(restored, part):
     assert_same(restored.before.view[part], restored.view[part], ignoring=WRITTEN_AGAIN)
+
+
+def test_the_old_backup_overrides_nothing_in_the_directory(filled, restored):
+    stack, directory = restored.stack, read_directory(restored.stack)
+    if restored.before is filled:
+        # The release wrote no directory records. Only the wallets tell of newer merchants.
+        assert "newer-keyless" in [one["name"] for one in directory["merchants"]]
+        return
+    assert directory == restored.before.directory
+    keys = (filled.key_revoked_after_the_backup, filled.key_issued_after_the_backup)
+    assert [stack.api("ingestUrl", key).answer("GET", "/api/Merchant").status_code for key in keys] == [
+        401,
+        200,
+    ]
+    assert stack.api("ingestUrl", filled.other_merchant_key).items("/api/WebhookEndpoints") == []
+
+
+def test_an_endpoint_in_the_old_backup_still_signs_with_its_secret(filled, restored, receiver):
+    payment_id = send(restored.stack, "payout", BANK_ACCOUNT, wallet=PROBE_WALLET)
+    assert wait_for(lambda: receiver.messages(payment_id, filled.endpoint["secret"]))
 
 
 def test_the_replay_asks_no_provider_to_pay(restored):

@@ -48,6 +48,15 @@ def _journals(stack, wallet, currency):
         return [journal for (journal,) in connection.execute(query, [wallet, currency])]
 
 
+def read_directory(stack):
+    """Needs today's code."""
+    with psycopg.connect(stack.facts["databaseUrl"]) as connection:
+        audit = connection.execute("select * from directory.audit order by at, entry_id").fetchall()
+    return {"audit": audit} | {
+        role: stack.run_json(role, "list")["items"] for role in ("merchants", "operators")
+    }
+
+
 def read_webhooks(stack):
     endpoints = stack.merchant.items("/api/WebhookEndpoints")
     path = f"/api/WebhookEndpoints/{endpoints[0]['endpointId']}/deliveries"

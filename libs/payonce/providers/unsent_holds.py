@@ -5,7 +5,7 @@ Call these functions inside a transaction.
 """
 
 from payonce.providers.gate import Gate
-from payonce.providers.gate_store import lock_gate, save_gate
+from payonce.providers.gate_store import lock_gate, record_refused_passwords, save_gate
 from payonce.runtime.database import Connection, execute, fetch_one, load_queries
 from payonce.runtime.directory_store import decision_time, save
 from payonce.schemas.base import utc_now
@@ -24,7 +24,9 @@ async def pause(connection: Connection, connector: str, paused_by: str, *, take_
 
 async def resume(connection: Connection, connector: str) -> Gate:
     gate = await lock_gate(connection, connector)
-    return await _save_pause(connection, connector, gate.resume(utc_now()), restore_hold_by=None)
+    resumed = gate.resume(utc_now())
+    await record_refused_passwords(connection, connector, gate, resumed)
+    return await _save_pause(connection, connector, resumed, restore_hold_by=None)
 
 
 async def hold_unsent(connection: Connection, connector: str, requested_by: str) -> None:

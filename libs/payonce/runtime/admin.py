@@ -1,4 +1,4 @@
-"""Questions to the Kafka cluster, and the topics that Payonce needs on it. These calls block."""
+"""Reads facts about the Kafka cluster, and creates Payonce's topics on it. These calls block."""
 
 import asyncio
 import time
@@ -58,7 +58,7 @@ class Admin:
         self.client = AdminClient(client_config(kafka, {"allow.auto.create.topics": False}))
 
     def _metadata(self) -> ClusterMetadata:
-        self.client.poll(0)  # hands its log lines over; they would pile up otherwise
+        self.client.poll(0)  # delivers the client's log lines, which would otherwise pile up
         return self.client.list_topics(timeout=_WAIT_SECONDS)
 
     def cluster_id(self) -> str:
@@ -70,7 +70,7 @@ class Admin:
         return [topic for topic in plan if topic.topic not in metadata.topics]
 
     def create_topics(self) -> dict[Topic, TopicFacts]:
-        """Makes those that are missing, and returns them all."""
+        """Creates the missing topics, and describes all the topics."""
         if missing := self.missing_topics():
             with ThreadPoolExecutor(len(missing)) as threads:
                 list(threads.map(self.create_topic, missing))
@@ -83,7 +83,7 @@ class Admin:
         return found
 
     def create_topic(self, topic: NewTopic) -> None:
-        """Where a managed service refuses our replication settings, its own are used."""
+        """If a managed Kafka service refuses our replication settings, this uses the service's defaults."""
         try:
             self._create(topic)
         except KafkaException as error:
@@ -99,7 +99,7 @@ class Admin:
                 raise
 
     def describe(self, topics: Iterable[Topic]) -> dict[Topic, TopicFacts]:
-        """Leaves out a topic that does not exist."""
+        """The result leaves out any topic that does not exist."""
         self.client.poll(0)
         names = {self.kafka.prefix + topic: topic for topic in topics}
         answers = self.client.describe_topics(TopicCollection(list(names)), request_timeout=_WAIT_SECONDS)
@@ -109,7 +109,7 @@ class Admin:
                 topic = answer.result()
             except KafkaException as error:
                 if _code(error) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                    raise _no_right(f"use topic {name}") from None
+                    raise _missing_right(f"use topic {name}") from None
                 if _code(error) != KafkaError.UNKNOWN_TOPIC_OR_PART:
                     raise
             else:
@@ -125,14 +125,16 @@ class Admin:
             ].result()
         except KafkaException as error:
             if _code(error) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise _no_right(f"read the settings of topic {resource.name} (DescribeConfigs)") from None
+                raise _missing_right(
+                    f"read the settings of topic {resource.name} (DescribeConfigs)"
+                ) from None
             raise
         return {name: entry.value for name, entry in entries.items() if entry.value is not None}
 
     def ends_of(
         self, topics: Mapping[Topic, TopicFacts], *, committed: bool = False
     ) -> dict[Topic, Positions]:
-        """`ends` for several topics. With `committed`, a partition ends at its first open transaction."""
+        """Like `ends`, for several topics. With `committed`, a partition ends at any open transaction."""
         return self._list_offsets(
             {topic: facts.partitions for topic, facts in topics.items()}, OffsetSpec.latest(), committed
         )
@@ -141,11 +143,11 @@ class Admin:
         return self._offsets(topic, OffsetSpec.earliest())
 
     def ends(self, topic: str) -> Positions:
-        """Past every record written so far, those in open transactions included."""
+        """Returns the offset after each partition's last record, even if that record is not committed."""
         return self._offsets(topic, OffsetSpec.latest())
 
     def positions_at(self, topic: str, moment: datetime) -> Positions:
-        """Each partition's first record at or after `moment`, or else its end."""
+        """Returns each partition's first offset at or after `moment`, or its end if there is none."""
         ends = self.ends(topic)
         found = self._offsets(topic, OffsetSpec.for_timestamp(max(0, kafka_time(moment))))
         return {partition: offset if offset >= 0 else ends[partition] for partition, offset in found.items()}
@@ -172,13 +174,13 @@ class Admin:
             answers = self.client.list_offsets(asked, isolation_level=level, request_timeout=_WAIT_SECONDS)
             for one, answer in answers.items():
                 offset = answer.result().offset
-                # While a partition changes its leader, the client gives -1001 and no error. Taken for the
-                # end, that would skip a catch-up. A search by time gives -1 if it finds no record.
+                # While a partition changes its leader, the client gives -1001 and no error. If we took that
+                # for the end, we would skip a catch-up. A search by time gives -1 if it finds no record.
                 if offset < (-1 if isinstance(which, _BY_TIME) else 0):
                     raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
                 offsets[names[one.topic]][one.partition] = offset
         return offsets
 
 
-def _no_right(action: str) -> Fatal:
+def _missing_right(action: str) -> Fatal:
     return Fatal(f"This Kafka user may not {action}. Grant the rights in deploy/kafka/acls.toml.")

@@ -1,4 +1,4 @@
-"""Postgres, under one service's role and schema."""
+"""Connections to Postgres that use one service's role and schema."""
 
 import asyncio
 import re
@@ -19,11 +19,11 @@ from payonce.schemas.formats import FORMAT
 
 Connection = psycopg.AsyncConnection[DictRow]
 
-# How long a frozen copy can keep a lock from the others.
+# Postgres disconnects a frozen copy after this long, so that the other copies can take its locks.
 FROZEN_AFTER_SECONDS = 10
 
 # OperationalError covers lost connections, deadlocks, pool timeouts and our own "not open" (55000).
-_PASSING = (
+_TEMPORARY_ERRORS = (
     psycopg.OperationalError,
     psycopg.errors.ReadOnlySqlTransaction,
     psycopg.errors.IdleInTransactionSessionTimeout,
@@ -32,7 +32,7 @@ _PASSING = (
 
 
 def load_queries(package: str, name: str) -> Mapping[str, str]:
-    """The queries in `sql/NAME.sql`, each under the name on its `-- name:` line."""
+    """Reads the queries in `sql/NAME.sql`. Each query starts with a `-- name:` line."""
     text = (files(package) / "sql" / f"{name}.sql").read_text()
     parts = re.split(r"^-- name: (\w+)\n", text, flags=re.MULTILINE)
     return dict(zip(parts[1::2], parts[2::2], strict=True))
@@ -43,12 +43,12 @@ def to_json(model: BaseModel) -> str:
 
 
 def json_array(models: Iterable[BaseModel]) -> str:
-    """Many rows as one parameter, for `jsonb_array_elements`: far cheaper than an array per column."""
+    """Packs many rows into one JSON parameter. That is much faster than passing an array per column."""
     return "[" + ",".join(map(to_json, models)) + "]"
 
 
 def uuid_array(ids: Iterable[str]) -> str:
-    """Validated UUIDs as one `::uuid[]` parameter."""
+    """Packs UUIDs into one `::uuid[]` parameter. They must have been validated already."""
     return "{" + ",".join(ids) + "}"
 
 
@@ -61,7 +61,7 @@ async def fetch_one(connection: Connection, query: str, /, **parameters: Any) ->
 
 
 async def fetch_value(connection: Connection, query: str, /, **parameters: Any) -> Any:
-    """The first column of the first row, or None."""
+    """Returns the first column of the first row, or None if there is no row."""
     row = await fetch_one(connection, query, **parameters)
     return next(iter(row.values())) if row else None
 
@@ -75,7 +75,7 @@ async def execute(connection: Connection, query: str, /, **parameters: Any) -> i
 def postgres_outages() -> Iterator[None]:
     try:
         yield
-    except _PASSING as error:
+    except _TEMPORARY_ERRORS as error:
         raise Outage(f"Postgres: {error.diag.message_primary or error}") from error
     except psycopg.DatabaseError as error:
         if error.sqlstate == "PO001":  # raised by require_format()
@@ -84,7 +84,7 @@ def postgres_outages() -> Iterator[None]:
 
 
 class Database:
-    """A pool that opens without waiting for Postgres, and turns its absence into `Outage`.
+    """A connection pool. It opens without waiting for Postgres, and raises Outage while Postgres is away.
 
     It raises Fatal instead of giving out a connection if the database is unsafe to use or the clocks
     disagree. While it is open, it keeps `utc_now` right. Pass `uses_clock=False` only for work that never
@@ -101,14 +101,14 @@ class Database:
         self.reachable = False  # whether Postgres answered when it was last asked for the time
         self._clock = ClockKeeper() if uses_clock else None
         self._keeping_time: asyncio.Task[None] | None = None
-        self._refusal: str | None = None
+        self._fatal_cause: str | None = None
         self._url = url
         self._options: dict[str, Any] = {
             "autocommit": True,
             "row_factory": dict_row,
             "application_name": f"payonce-{self._role}",
             "target_session_attrs": "read-write",
-            # A line that has gone silent is found dead in seconds, not in TCP's default hours.
+            # These detect a dead connection within seconds. TCP's defaults would take hours.
             "connect_timeout": 5,
             "keepalives_idle": 5,
             "keepalives_interval": 2,
@@ -121,7 +121,7 @@ class Database:
             min_size=1,
             max_size=size,
             timeout=3,
-            reconnect_timeout=2,  # the pool's own backoff doubles without bound; callers retry instead
+            reconnect_timeout=2,  # the pool's backoff has no upper limit, so callers retry instead
             open=False,
         )
 
@@ -138,13 +138,13 @@ class Database:
         await self._pool.close(timeout=1)
 
     async def _keep_time(self, clock: ClockKeeper) -> None:
-        while not self._refusal:
+        while not self._fatal_cause:
             try:
                 async with self._pooled() as connection:
                     await clock.renew(connection)
                 self.reachable = True
             except (Outage, Fatal, psycopg.Error):
-                # The running clock goes on by itself, and the pool's other users report the cause.
+                # The clock keeps running without Postgres. Other users of the pool will log the error.
                 self.reachable = False
             await asyncio.sleep(RENEW_EVERY_SECONDS if self.reachable else 1)
 
@@ -152,12 +152,12 @@ class Database:
         await prepare_async_session(connection)
         if self._clock:
             await self._clock.start(connection)
-        # Taking the role here means that even a process given the owner's URL has only its own rights.
+        # We set the role, so a process has only its own rights even if it was given the owner's URL.
         await connection.execute(
             f"set role payonce_{self._role}; set search_path = {self.service};"
             f"set payonce.format = {FORMAT};"
             f"set idle_in_transaction_session_timeout = '{FROZEN_AFTER_SECONDS}s';"
-            # A backend that cannot hand over its result is not idle, and would keep its locks for good.
+            # If we freeze while Postgres is sending a result, the idle timeout does not apply. This one does.
             f"set tcp_user_timeout = '{FROZEN_AFTER_SECONDS}s'"
         )
 
@@ -166,10 +166,10 @@ class Database:
             await self._configure(connection)
         except Fatal as error:
             # The pool would only log the error and try again, so the next caller raises it.
-            self._refusal = str(error)
+            self._fatal_cause = str(error)
 
     def connection(self) -> AbstractAsyncContextManager[Connection]:
-        """A pooled connection on which each statement commits by itself."""
+        """Gives a pooled connection in autocommit mode."""
         if self.withheld:
             raise Outage(self.withheld)
         return self._pooled()
@@ -178,12 +178,12 @@ class Database:
     async def _pooled(self) -> AsyncIterator[Connection]:
         with postgres_outages():
             async with self._pool.connection() as connection:
-                if self._refusal:
-                    raise Fatal(self._refusal)
+                if self._fatal_cause:
+                    raise Fatal(self._fatal_cause)
                 try:
                     yield connection
                 finally:
-                    # The others died with it, and each would fail one more caller.
+                    # The other connections are probably broken too, and each would fail one more caller.
                     if connection.broken:
                         await self._pool.drain()
 
@@ -194,7 +194,7 @@ class Database:
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Connection]:
-        """A connection of its own, for locks that must end when it does."""
+        """Gives a connection outside the pool. Use it for locks that must end when the block ends."""
         with postgres_outages():
             connection = await Connection.connect(self._url, **self._options)
             try:

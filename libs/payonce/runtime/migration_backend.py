@@ -1,4 +1,4 @@
-"""Gives yoyo, which opens its own connections, the same session settings as every other connection."""
+"""The migration library, yoyo, opens its own connections. This gives them Payonce's Postgres settings."""
 
 from typing import Any
 from urllib.parse import urlencode

@@ -25,8 +25,8 @@ from payonce.runtime.migration_backend import open_backend
 from payonce.runtime.postgres_session import prepare_async_session, prepare_session
 from payonce.runtime.settings import EnvironmentSettings, Settings, load
 from payonce.runtime.topic_checks import (
-    Remembered,
-    read_remembered,
+    KnownKafka,
+    read_known_kafka,
     require_cluster,
     require_none_lost,
     require_safe_settings,
@@ -42,7 +42,7 @@ ALL = ("providers", *TIED_TO_KAFKA)
 # A rebuild of the topics takes this lock too, so that it never runs beside a migration.
 LOCK_MIGRATIONS = "select pg_advisory_lock(hashtext('payonce migrate'))"
 
-# An administrator may have made the roles already, for an owner who may not.
+# If the owner has no right to create roles, an administrator must have created them already.
 _ROLE = """do $$
 begin
     if not exists (select from pg_roles where rolname = 'payonce_{0}') then
@@ -110,7 +110,7 @@ def migrate(
     *,
     topics: bool = True,
 ) -> None:
-    """Safe to repeat, and to run from several places at once."""
+    """It is safe to run this again, or from several places at once."""
     if passwords is None:
         passwords = {
             name: given.get_secret_value() for name, given in load(RolePasswords).role_passwords.items()
@@ -120,13 +120,13 @@ def migrate(
         connection.execute(_ROLES)
         for service, password in passwords.items():
             role = f"payonce_{service}"
-            # Hashed here, so that the server's log never sees it.
+            # We hash the password here, so that it can never appear in the server's log.
             hashed = connection.pgconn.encrypt_password(password.encode(), role.encode()).decode()
             connection.execute(sql.SQL("alter role {} password {}").format(sql.Identifier(role), hashed))
         for schema in _with_shared_schemas(schemas):
             connection.execute(f"create schema if not exists {schema}")
             with open_backend(settings.database_url.get_secret_value(), schema) as backend:
-                # yoyo's lock is a row that outlives a killed process. Ours is held, so any row is stale.
+                # A killed process leaves yoyo's lock row behind. We hold our own lock, so that row is stale.
                 backend.break_lock()
                 with backend.lock():
                     backend.apply_migrations(
@@ -137,17 +137,17 @@ def migrate(
 
 
 def _prepare_topics(settings: Settings, owner: psycopg.Connection, schemas: Sequence[str]) -> None:
-    """A lost topic is not made again here, because an empty one would hide what was lost."""
+    """Creates missing topics. It refuses to recreate a lost one, because that would hide the loss."""
 
-    async def remembered() -> Remembered:
+    async def read_known() -> KnownKafka:
         async with owner_session(settings) as connection:
-            return await read_remembered(
+            return await read_known_kafka(
                 connection, [schema for schema in schemas if schema in TIED_TO_KAFKA]
             )
 
     admin = Admin(settings.kafka)
     with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop already
-        known = thread.submit(asyncio.run, remembered()).result()
+        known = thread.submit(asyncio.run, read_known()).result()
     require_cluster(known, admin.cluster_id(), settings.kafka.prefix)
     require_none_lost(known, Topic, admin.describe(Topic))
     require_safe_settings(admin, admin.create_topics())
@@ -156,7 +156,7 @@ def _prepare_topics(settings: Settings, owner: psycopg.Connection, schemas: Sequ
         owner.execute(directory_store.SQL["mark_current"])
 
 
-def _directory_topic_is_unused(admin: Admin, known: Remembered) -> bool:
+def _directory_topic_is_unused(admin: Admin, known: KnownKafka) -> bool:
     if known.positions.get(Topic.DIRECTORY):
         return False
     deadline = time.monotonic() + TIMEOUT_SECONDS
@@ -180,7 +180,7 @@ async def owner_session(settings: Settings) -> AsyncIterator[Connection]:
 
 
 def pending(settings: Settings, schemas: Sequence[str] = ALL) -> list[str]:
-    """What `migrate` would do. Changes nothing."""
+    """Lists the steps that `migrate` would take, and changes nothing."""
     missing = []
     with _as_owner(settings) as connection:
         for schema in _with_shared_schemas(schemas):
@@ -195,7 +195,7 @@ def pending(settings: Settings, schemas: Sequence[str] = ALL) -> list[str]:
 
 
 def script(settings: Settings, schemas: Sequence[str] = ALL) -> str:
-    """All the SQL, which can run again, with the commands that create the topics in a closing comment."""
+    """Returns all the SQL, which is safe to run twice. Comments at its end say how to create the topics."""
     parts = [_ROLES]
     for schema in _with_shared_schemas(schemas):
         parts.append(f"create schema if not exists {schema};\nset search_path = {schema};")

@@ -1,5 +1,7 @@
-"""Record, then act: a service changes its state and queues its events in one transaction,
-and nobody is told of the change until Kafka has it."""
+"""The outbox. A service changes its state and queues its records for Kafka in one transaction.
+
+It neither acts on a change nor shows it to anyone until Kafka has the records.
+"""
 
 import asyncio
 import time
@@ -14,10 +16,11 @@ from payonce.schemas.formats import MAX_RECORD_BYTES
 from payonce.schemas.topics import Topic
 
 SQL = load_queries("payonce.runtime", "changelog")
-_PATIENCE_SECONDS = 5
-# A copy that froze while sending a statement is not idle. Only this limit, new in Postgres 17, ends it.
+_WAIT_FOR_KAFKA_SECONDS = 5
+# The idle timeout does not end a copy that froze halfway through sending a statement. This limit does,
+# but it needs Postgres 17.
 _LONGEST_CHANGE_SECONDS = 60
-# Copying a model skips its validation. The other events are validated when they are constructed.
+# These topics' events are made with `model_copy`, which skips validation, so we validate them here.
 _MADE_BY_COPYING = (Topic.PAYMENT_STATUS, Topic.ESCALATED)
 
 
@@ -30,7 +33,7 @@ class Change:
         self.lines: list[str] = []
 
     def emit(self, topic: Topic, events: Iterable[Event]) -> dict[str, str]:
-        """Returns the JSON of each key's last event, for a caller that stores it too."""
+        """Queues the events. Returns the JSON of each key's last event, so that the caller can store it."""
         written = [(event.key, checked_json(topic, event)) for event in events]
         # Neither compact JSON nor a key can hold a raw tab or line feed.
         self.lines += [f"{topic.value}\t{key}\t{text}" for key, text in written]
@@ -38,9 +41,9 @@ class Change:
 
 
 def checked_json(topic: Topic, event: Event) -> str:
-    """A record that Kafka refuses would block the outbox, and one that cannot be read would block a restore.
+    """Raises if the record is too large or invalid, so that a bug cannot store such a record.
 
-    So a bug stops here, before its record is stored.
+    A record that Kafka refuses would block the outbox. One that cannot be read would block a restore.
     """
     text = to_json(event)
     encoded = text.encode()
@@ -60,8 +63,8 @@ def unpack(events: str) -> list[Outgoing]:
 async def changing(database: Database, *, published: bool = False) -> AsyncIterator[Change]:
     """A transaction on the service's own state. Raises Outage unless the service has caught up.
 
-    With `published`, the block ends only once Kafka has the change and all that it was built on.
-    An Outage from that wait leaves the change committed, and it is published later.
+    With `published`, the block ends only when Kafka has this change and every earlier one.
+    If that wait raises Outage, the change is still committed, and it is published later.
     """
     async with database.connection() as connection:
         outbox_id = None
@@ -82,7 +85,7 @@ async def changing(database: Database, *, published: bool = False) -> AsyncItera
 
 @asynccontextmanager
 async def reading(database: Database, *owners: str) -> AsyncIterator[Connection]:
-    """For reads of the owners' state that will be shown to someone. Show it only after the block ends."""
+    """Reads from the schemas named in `owners`. Do not show the result to anyone until the block ends."""
     async with database.connection() as connection:
         await connection.execute("select " + ", ".join(f"{owner}.require_open()" for owner in owners))
         yield connection
@@ -91,14 +94,14 @@ async def reading(database: Database, *owners: str) -> AsyncIterator[Connection]
 
 
 async def await_published(connection: Connection, owner: str, through: int | None = None) -> None:
-    """Waits until Kafka has everything that this connection can have seen of the owner's state.
+    """Waits until Kafka has every change in the owner's schema that this connection may have seen.
 
-    It must be the connection that did the reading or writing. On a new one, after a failover,
-    the row could be missing because it was lost rather than published.
+    Pass the connection that did the reading or writing. After a failover, a new connection could mistake
+    a lost outbox row for a published one.
     """
     through = through or await fetch_value(connection, f"select max(id) from {owner}.unpublished")
     waiting = f"select true from {owner}.unpublished where id <= %(through)s order by id desc limit 1"
-    deadline, pause = time.monotonic() + _PATIENCE_SECONDS, 0.004
+    deadline, pause = time.monotonic() + _WAIT_FOR_KAFKA_SECONDS, 0.004
     while through:
         await asyncio.sleep(pause)
         if not await fetch_value(connection, waiting, through=through):

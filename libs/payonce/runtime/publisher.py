@@ -1,4 +1,4 @@
-"""Moves a service's outbox to Kafka. One copy at a time does so, after it has caught up."""
+"""Publishes a service's outbox to Kafka. Only one copy publishes at a time, and it catches up first."""
 
 import asyncio
 import json
@@ -32,7 +32,7 @@ from payonce.runtime.records import Read, Stray, changelog_reader, origin_of
 from payonce.runtime.settings import KafkaSettings
 from payonce.runtime.telemetry import log
 from payonce.runtime.topic_checks import (
-    Remembered,
+    KnownKafka,
     check_lengths,
     check_topics,
     require_none_shortened,
@@ -44,19 +44,19 @@ from payonce.schemas.topics import Topic, topics_of
 T = TypeVar("T")
 
 _PUBLISHED = Counter("payonce_published_total", "Records published from the outbox")
-# A row is a few thousand records at most, so a Kafka transaction stays far inside its timeout.
+# A row holds at most a few thousand records, so this many rows fit well within a transaction's timeout.
 _ROWS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class Changelog(Generic[T]):
-    """A topic that carries what a service has decided, and how to take that back in."""
+    """A topic that holds a service's decisions, and the functions that apply them to the database."""
 
     topic: Topic
     snapshots: TypeAdapter[T]
-    # Runs in a transaction. Snapshots come in each partition's order, and some may be known already.
+    # This runs in a transaction. Each partition's records come in order. The database may have some already.
     apply: Callable[[Connection, Sequence[T]], Awaitable[None]]
-    # Runs once the topic has been read to its end.
+    # This runs after the topic has been read to its end.
     finish: Callable[[Connection], Awaitable[None]] | None = None
 
 
@@ -78,14 +78,15 @@ def start_publisher(
             raise
         process.readiness["caught up"] = True
 
-    # Another copy may be holding the service open, so a copy with the wrong Kafka must keep itself out.
+    # Another copy may already have opened the service. This copy must not use the database until it has
+    # checked that it is connected to the right Kafka.
     database.withheld = "Kafka has not yet been checked against the database"
     process.readiness["caught up"] = False
     topics = topics_of(process.name)
     publisher = Publisher(process.settings.kafka, database, topics, changelogs, needs_directory)
     process.keep_running("publisher", publisher.lead)
     process.keep_running("readiness", check_open, pause=2)
-    process.keep_running("topics", TopicWatch(process, database).look, pause=WATCH_EVERY_SECONDS)
+    process.keep_running("topics", TopicWatch(process, database).check, pause=WATCH_EVERY_SECONDS)
 
 
 async def stored_positions(connection: Connection, topic: str) -> Positions:
@@ -111,7 +112,10 @@ class Publisher:
         self._changelogs = {changelog.topic: changelog for changelog in changelogs}
 
     async def lead(self) -> None:
-        """Waits for its turn, then publishes until an Outage. Both locks end with the connection."""
+        """Waits to become the only publisher, catches up, and then publishes until an Outage.
+
+        It takes one lock to lead and another to open the service. Closing the connection releases both.
+        """
         service = self._database.service
         async with self._database.session() as connection:
             await connection.execute(f"set idle_session_timeout = '{FROZEN_AFTER_SECONDS}s'")
@@ -120,24 +124,26 @@ class Publisher:
             while not await fetch_value(connection, SQL["try_lead"]):
                 await asyncio.sleep(0.25)
             async with Producer(self._kafka, f"payonce-{service}") as producer:
-                # Fence first: a predecessor's transaction that landed after the catch-up would be missed.
+                # Connecting fences the previous publisher. That must come first. Otherwise its last
+                # transaction could commit after our catch-up, and we would never apply it.
                 await producer.connect()
                 await self._catch_up(connection)
                 while self._needs_directory and not await is_current(connection):
                     await asyncio.sleep(0.05)
                 await connection.execute(f"listen {service}")
                 await connection.execute(SQL["open"])
-                log.info("publishing")
+                log.info("publishing", schema=service)
                 while True:
                     if await self._publish(connection, producer) < _ROWS_AT_ONCE:
-                        # The timeout is the heartbeat, and the backstop for a lost notification.
+                        # The timeout keeps the connection from going idle, and covers a lost notification.
                         async for _ in connection.notifies(timeout=1, stop_after=1):
                             pass
 
     async def _check_kafka(self, connection: Connection) -> None:
         admin = Admin(self._kafka)
         known, found = await check_topics(connection, self._database.service, admin, self._topics)
-        # Checked before any consumer starts: once such a topic has grown past the position, nothing shows.
+        # We check before any consumer starts. Once a truncated topic has grown past our position again,
+        # the loss can no longer be seen.
         consumed = {topic: facts for topic, facts in found.items() if topic not in self._changelogs}
         await check_lengths(connection, known, admin, consumed)
         await ask(lambda: require_safe_settings(admin, found))
@@ -147,16 +153,19 @@ class Publisher:
         if rows:
             records = [record for row in rows for record in unpack(row["events"])]
             reached = await producer.write(records, track=self._changelogs)
-            # Past the commit marker too: once retention has dropped it, its offset would look like a loss.
+            # Move past the commit marker too. Otherwise, once retention has deleted the marker, a catch-up
+            # would take its missing offset for a lost record.
             for positions in reached.values():
                 positions.update({partition: offset + 1 for partition, offset in positions.items()})
-            # A crash here publishes the rows again, which changes nothing.
-            await self._mark(connection, [row["id"] for row in rows], reached)
+            # After a crash at this point, the rows are published again. Every reader ignores repeats.
+            await self._mark_published(connection, [row["id"] for row in rows], reached)
             _PUBLISHED.inc(len(records))
-            await let_work_gather(len(records) // 4, full=len(rows) == _ROWS_AT_ONCE)  # four to a payment
+            await let_work_gather(len(records) // 4, full=len(rows) == _ROWS_AT_ONCE)  # 4 per payment
         return len(rows)
 
-    async def _mark(self, connection: Connection, ids: list[int], reached: Mapping[str, Positions]) -> None:
+    async def _mark_published(
+        self, connection: Connection, ids: list[int], reached: Mapping[str, Positions]
+    ) -> None:
         await execute(connection, SQL["mark_published"], ids=ids, reached=json.dumps(reached))
 
     async def _catch_up(self, connection: Connection) -> None:
@@ -170,10 +179,10 @@ class Publisher:
         topic = changelog.topic
         start = await stored_positions(connection, topic)
         end = await ask(lambda: admin.ends(topic))
-        require_none_shortened(Remembered(positions={topic: start}), {topic: end})
+        require_none_shortened(KnownKafka(positions={topic: start}), {topic: end})
         if topic is Topic.DEAD_LETTER:
-            # Retention drops the other services' letters, which our position does not move past. It drops
-            # one of ours no sooner than the record that the letter is about.
+            # Other services write here too, so retention may have deleted records after our position.
+            # Skipping them is safe: a dead letter is kept at least as long as the record that it refused.
             kept = await ask(lambda: admin.starts(topic))
             start = {partition: max(first, start.get(partition, 0)) for partition, first in kept.items()}
         read = changelog_reader(self._kafka, topic, changelog.snapshots, forbid_unknown=True)
@@ -193,11 +202,11 @@ class Publisher:
                 async with connection.transaction():
                     if snapshots:
                         await changelog.apply(connection, snapshots)
-                    await self._mark(connection, [], {topic: batch.reached})
+                    await self._mark_published(connection, [], {topic: batch.reached})
                 applied += len(snapshots)
         if changelog.finish:
             await changelog.finish(connection)
-        await self._mark(connection, [], {topic: end})
+        await self._mark_published(connection, [], {topic: end})
         return applied
 
 

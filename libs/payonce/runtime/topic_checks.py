@@ -1,7 +1,7 @@
 """Checks that Kafka still has the topics that a database was built from, and that they keep their records.
 
-An offset means nothing on another cluster or on a topic that was made again. A service that went on from
-it would skip payments, or would not learn which ones were paid.
+A stored offset is meaningless on another cluster, or on a topic that was deleted and created again. A service
+that continued from it would skip payments, or would not learn which ones were paid.
 """
 
 import asyncio
@@ -19,19 +19,19 @@ from payonce.schemas.topics import CHANGELOG_OWNERS, Topic
 SQL = load_queries("payonce.runtime", "topics")
 
 _CONFIRM_AFTER_SECONDS = 3
-_NO_TOPIC = "lost"  # in place of a topic's id, so that no topic matches it
+_NO_TOPIC = "lost"  # stored in place of a truncated topic's id, so that no real topic matches it
 
 
 @dataclass
-class Remembered:
-    """What the database knows about its Kafka."""
+class KnownKafka:
+    """What the database has stored about its Kafka cluster."""
 
     cluster: tuple[str, str] | None = None  # its id, and the topics' prefix
     topic_ids: dict[str, str] = field(default_factory=dict)
     positions: dict[str, Positions] = field(default_factory=dict)
 
     def lost(self, topics: Iterable[Topic], found: Mapping[Topic, TopicFacts]) -> list[Topic]:
-        """The topics that were in use and are now gone, or were made again."""
+        """Returns the topics that the database has used, and that were since deleted or recreated."""
         return [
             topic
             for topic in topics
@@ -43,7 +43,10 @@ class Remembered:
         return any(self.positions.get(topic, {}).get(number, 0) < offset for number, offset in end.items())
 
     def shortened(self, ends: Mapping[Topic, Positions]) -> list[Topic]:
-        """The topics that end before the database's position. Read the positions before the ends."""
+        """Returns the topics that end before the database's position.
+
+        Read the positions first and the ends second. Otherwise a busy topic could look shortened.
+        """
         return [
             topic
             for topic, end in ends.items()
@@ -51,8 +54,8 @@ class Remembered:
         ]
 
 
-async def read_remembered(connection: Connection, schemas: Iterable[str]) -> Remembered:
-    known = Remembered()
+async def read_known_kafka(connection: Connection, schemas: Iterable[str]) -> KnownKafka:
+    known = KnownKafka()
     for schema in schemas:
         if row := await fetch_one(connection, SQL["cluster"].format(schema=schema)):
             known.cluster = row["cluster_id"], row["prefix"]
@@ -63,13 +66,13 @@ async def read_remembered(connection: Connection, schemas: Iterable[str]) -> Rem
     return known
 
 
-async def add_positions(connection: Connection, schema: str, known: Remembered) -> None:
+async def add_positions(connection: Connection, schema: str, known: KnownKafka) -> None:
     for row in await fetch_all(connection, SQL["positions"].format(schema=schema)):
         positions = known.positions.setdefault(row["topic"], {})
         positions[row["partition"]] = max(row["next_offset"], positions.get(row["partition"], 0))
 
 
-def require_cluster(known: Remembered, cluster_id: str, prefix: str) -> None:
+def require_cluster(known: KnownKafka, cluster_id: str, prefix: str) -> None:
     if known.cluster and known.cluster != (cluster_id, prefix):
         raise Fatal(
             "This database belongs to Kafka cluster {} with prefix '{}', ".format(*known.cluster)
@@ -78,7 +81,7 @@ def require_cluster(known: Remembered, cluster_id: str, prefix: str) -> None:
         )
 
 
-def require_none_lost(known: Remembered, topics: Iterable[Topic], found: Mapping[Topic, TopicFacts]) -> None:
+def require_none_lost(known: KnownKafka, topics: Iterable[Topic], found: Mapping[Topic, TopicFacts]) -> None:
     if lost := known.lost(topics, found):
         raise TopicsLost(
             f"Kafka no longer has the topics that this database was built from: {', '.join(lost)}. They were "
@@ -87,7 +90,7 @@ def require_none_lost(known: Remembered, topics: Iterable[Topic], found: Mapping
         )
 
 
-def require_none_shortened(known: Remembered, ends: Mapping[Topic, Positions]) -> None:
+def require_none_shortened(known: KnownKafka, ends: Mapping[Topic, Positions]) -> None:
     if shortened := known.shortened(ends):
         raise TopicsLost(
             f"The database is ahead of {', '.join(shortened)}: Kafka has lost records that it acknowledged. "
@@ -96,15 +99,15 @@ def require_none_shortened(known: Remembered, ends: Mapping[Topic, Positions]) -
 
 
 async def check_lengths(
-    connection: Connection, known: Remembered, admin: Admin, topics: Mapping[Topic, TopicFacts]
+    connection: Connection, known: KnownKafka, admin: Admin, topics: Mapping[Topic, TopicFacts]
 ) -> dict[Topic, Positions]:
     """Returns the topics' ends. Raises TopicsLost if one ends before the database's position."""
     ends = await ask(lambda: admin.ends_of(topics))
     if known.shortened(ends):
-        # A broker that has just lost a partition's lead may give an old end, so ask again with a new client.
+        # A broker that was the partition's leader until now may report an old end. Ask with a new client.
         await asyncio.sleep(_CONFIRM_AFTER_SECONDS)
         ends = await ask(lambda: Admin(admin.kafka).ends_of(topics))
-    # The loss is recorded if producers can go on writing, because it no longer shows once they have.
+    # Producers may keep writing to these topics, which would hide the loss. So we record it now.
     if still_written := [str(topic) for topic in known.shortened(ends) if topic not in CHANGELOG_OWNERS]:
         await execute(connection, SQL["mark_truncated"], topics=still_written, mark=_NO_TOPIC)
     require_none_shortened(known, ends)
@@ -112,10 +115,10 @@ async def check_lengths(
 
 
 def require_safe_settings(admin: Admin, found: Mapping[Topic, TopicFacts]) -> None:
-    """Blocks while it asks Kafka."""
+    """Raises Fatal if a topic has a setting that could lose records. This call blocks."""
     advice = []
     for topic, facts in found.items():
-        if topic is Topic.PROVIDER_HEALTH:  # no payment rests on it
+        if topic is Topic.PROVIDER_HEALTH:  # no payment depends on it
             continue
         config = admin.config(topic)
         if safe := corrections(config, facts.copies, admin.kafka):
@@ -132,19 +135,19 @@ def require_safe_settings(admin: Admin, found: Mapping[Topic, TopicFacts]) -> No
         )
 
 
-async def check_cluster(connection: Connection, schema: str, admin: Admin) -> Remembered:
-    """The first process to start ties the schema to its cluster."""
+async def check_cluster(connection: Connection, schema: str, admin: Admin) -> KnownKafka:
+    """Raises Fatal if the schema belongs to another cluster. The first call stores the cluster's id."""
     cluster_id, prefix = await ask(admin.cluster_id), admin.kafka.prefix
     await execute(connection, SQL["remember_cluster"], cluster_id=cluster_id, prefix=prefix)
-    known = await read_remembered(connection, [schema])
+    known = await read_known_kafka(connection, [schema])
     require_cluster(known, cluster_id, prefix)
     return known
 
 
 async def check_topics(
     connection: Connection, schema: str, admin: Admin, topics: Collection[Topic]
-) -> tuple[Remembered, dict[Topic, TopicFacts]]:
-    """Raises Fatal unless these are the schema's own topics. It remembers each when it first sees it."""
+) -> tuple[KnownKafka, dict[Topic, TopicFacts]]:
+    """Raises Fatal if a topic is not the one that the schema has used. It stores the id of a new topic."""
     known = await check_cluster(connection, schema, admin)
     found = await ask(lambda: admin.describe(topics))
     require_none_lost(known, topics, found)

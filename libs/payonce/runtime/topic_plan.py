@@ -1,4 +1,4 @@
-"""The topics that Payonce needs, and the settings that it cannot work with. No I/O."""
+"""The topics that Payonce needs, and which topic settings are unsafe. No I/O."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from payonce.runtime.settings import KafkaSettings
 from payonce.schemas.formats import MAX_RECORD_BYTES
 from payonce.schemas.topics import Topic
 
-# A wallet's journals are easiest to read in order; the others are a trickle.
+# One partition keeps the ledger's journals in order. The other topics here get few records.
 _ONE_PARTITION = {
     Topic.DIRECTORY,
     Topic.LEDGER_RESULT,
@@ -47,7 +47,7 @@ def topic_plan(kafka: KafkaSettings, brokers: int) -> list[NewTopic]:
 
 
 def with_cluster_defaults(topic: NewTopic, kafka: KafkaSettings) -> NewTopic:
-    """The same topic, with its replication left to the cluster unless the user has chosen a factor."""
+    """Returns the topic with the cluster's default replication. A factor that the user set is kept."""
     config = {
         name: value for name, value in (topic.config or {}).items() if name not in _CHOSEN_BY_MANAGED_SERVICES
     }
@@ -55,9 +55,9 @@ def with_cluster_defaults(topic: NewTopic, kafka: KafkaSettings) -> NewTopic:
 
 
 def corrections(config: Mapping[str, str], copies: int, kafka: KafkaSettings) -> dict[str, str]:
-    """The settings that could lose this topic's records, each with a safe value.
+    """Returns a safe value for each setting that could lose this topic's records.
 
-    A managed service hides the settings that it does not let a client change, so an absent one passes.
+    A managed service hides the settings that clients may not change, so we accept a missing setting.
     """
     kept_ms, needed_ms = int(config.get("retention.ms", _FOR_EVER)), _retention_ms(kafka)
     checks = [

@@ -25,6 +25,7 @@ Standstills = dict[int, tuple[int, float]]
 
 
 def standstills(before: Standstills, positions: Positions, ends: Positions, now: float) -> Standstills:
+    """A partition keeps its earlier time only if its consumer has not moved since `before`."""
     waiting = {
         number: positions.get(number, 0) for number, end in ends.items() if positions.get(number, 0) < end
     }
@@ -35,7 +36,7 @@ def standstills(before: Standstills, positions: Positions, ends: Positions, now:
 
 
 class TopicWatch:
-    """It compares Postgres with Kafka, so it sees a stall in any copy, and one with no copy at work."""
+    """Compares the offsets in Postgres with Kafka. So it sees any copy's stall, and an unread partition."""
 
     def __init__(self, process: Process, database: Database) -> None:
         self._process = process
@@ -43,7 +44,7 @@ class TopicWatch:
         self._admin = Admin(process.settings.kafka)
         self._standstills: dict[Topic, Standstills] = {topic: {} for topic in CONSUMES[process.name]}
 
-    async def look(self) -> None:
+    async def check(self) -> None:
         async with self._database.connection() as connection:
             known, found = await check_topics(
                 connection, self._database.service, self._admin, topics_of(self._process.name)

@@ -71,6 +71,13 @@ class PauseSet(DirectoryEvent):
     restore_hold_by: str | None = Field(default=None, description="Who asked to hold its unsent payments")
 
 
+class PasswordsRefused(DirectoryEvent):
+    """The passwords that a connector must not use until someone resumes it. `id` is the connector's name."""
+
+    type: Literal["connector.passwords_refused"] = "connector.passwords_refused"
+    digests: tuple[str, ...]
+
+
 class EndpointAdded(DirectoryEvent):
     """`id` is the webhook endpoint's id."""
 
@@ -120,6 +127,7 @@ DirectoryRecord = Annotated[
     | KeyIssued
     | KeysRevoked
     | PauseSet
+    | PasswordsRefused
     | EndpointAdded
     | EndpointSecretStored
     | EndpointRemoved

@@ -1,4 +1,4 @@
-"""Writes a JSON Schema for each topic, which any of its records matches, into the folder named."""
+"""Writes each topic's JSON Schema into the folder that is given as the argument."""
 
 import json
 import sys
@@ -40,7 +40,7 @@ class _Generator(GenerateJsonSchema):
         return False
 
     def model_schema(self, schema: Any) -> dict[str, Any]:
-        """`type` has a default for Python's sake, but a record without it is refused."""
+        """Marks `type` as required. It has a default in Python, but a record on a topic must have it."""
         described = super().model_schema(schema)
         if "schemaVersion" in described["properties"]:
             described["required"] = list(dict.fromkeys(["type", *described["required"]]))

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 class Topic(StrEnum):
     PAYMENT_REQUESTED = "payment-requested"
-    # A second copy of each collection, so that a customer at a till does not queue behind a payroll.
+    # A second copy of each collection, so that a waiting customer does not queue behind a payroll.
     PROMPT_REQUESTED = "prompt-requested"
     PROVIDER_RESULT = "provider-result"
     NEEDS_RECOVERY = "needs-recovery"
@@ -29,7 +29,7 @@ CHANGELOG_OWNERS = {
     Topic.DIRECTORY: "directory",
 }
 
-# By process. deploy/kafka/acls.toml grants the matching rights.
+# The topics that each process consumes and writes. deploy/kafka/acls.toml grants the matching rights.
 CONSUMES: dict[str, tuple[Topic, ...]] = {
     "ingest": (),
     "processor": (*REQUESTS, Topic.LEDGER_RESULT, Topic.PROVIDER_RESULT),

@@ -1,4 +1,4 @@
-"""`payonce rebuild-topics` and `payonce hold-unsent`: the way back after Kafka has lost records."""
+"""`payonce rebuild-topics` and `payonce hold-unsent`, which are needed after Kafka has lost records."""
 
 import asyncio
 import logging
@@ -61,20 +61,20 @@ def _explain(rebuilt: "Rebuilt", folder: Path | None) -> None:
     say(f"2. If this database was restored from a backup, run {_command('hold-unsent', folder)}.")
     say(f"   Payments that wait to be sent: {rebuilt.waiting:,}. After a restore, some may have been paid.")
     say(f"3. Start the services, and run {_command('reconcile', folder)}.")
-    say(f"4. The providers are paused. Run {_resume(rebuilt.paused, folder)}.")
+    say(f"4. The connectors are paused. Run {_resume(rebuilt.paused, folder)}.")
 
 
 def _command(words: str, folder: Path | None) -> str:
     return f"`payonce {words}{f' --dir {shlex.quote(str(folder))}' if folder else ''}`"
 
 
-def _resume(providers: list[str], folder: Path | None) -> str:
-    return " and ".join(_command(f"providers resume {provider}", folder) for provider in providers)
+def _resume(connectors: list[str], folder: Path | None) -> str:
+    return " and ".join(_command(f"providers resume {name}", folder) for name in connectors)
 
 
 def hold_unsent(
     names: Annotated[
-        list[str] | None, typer.Argument(help="Providers; by default, those that have no idempotency.")
+        list[str] | None, typer.Argument(help="Connectors. The default is those with no idempotency.")
     ] = None,
     folder: Dir = None,
     as_json: Json = False,
@@ -113,16 +113,16 @@ async def _hold(settings: "Settings", names: list[str]) -> list[str]:
         known = await known_connectors(connection)
         if unknown := set(names) - known.keys():
             raise Fatal(f"There is no connector called {min(unknown)}. Choose from {', '.join(known)}.")
-        providers = sorted(set(names or (name for name, idempotent in known.items() if not idempotent)))
-        for provider in providers:
-            await unsent_holds.hold_unsent(connection, provider, operator)
-        await audit(connection, operator, "provider.held_unsent", providers)
-    return providers
+        connectors = sorted(set(names or (name for name, idempotent in known.items() if not idempotent)))
+        for connector in connectors:
+            await unsent_holds.hold_unsent(connection, connector, operator)
+        await audit(connection, operator, "provider.held_unsent", connectors)
+    return connectors
 
 
 @contextmanager
 def _settings(folder: Path | None) -> Iterator["Settings"]:
-    """A local stack that is not running gets its Kafka and Postgres started, and none of its services."""
+    """If the target is a stopped local stack, this starts its Kafka and Postgres, but not its services."""
     from payonce.runtime.settings import Settings
 
     if not is_stopped_stack(folder):

@@ -56,7 +56,7 @@ class Seed:
     def __init__(self, folder: Folder, database_url: str) -> None:
         self._folder = folder
         self._database_url = database_url
-        # Unlike its URL, this is the same after a failover, and different for a database made anew.
+        # This id stays the same after a failover, and changes if the database is recreated.
         with psycopg.connect(database_url) as connection:
             [(self._database,)] = connection.execute(
                 "select system_identifier || '-' || oid from pg_control_system(), pg_database"

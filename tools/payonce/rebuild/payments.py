@@ -1,4 +1,4 @@
-"""A stored payment, as the records that the topics had about it. No I/O."""
+"""Turns a stored payment back into the records that the topics had about it. No I/O."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,12 @@ _FIXED = (*_TERMS, "provider", "created_at", "expires_at", "original_receipt", "
 
 
 def request_of(payment: Payment) -> PaymentRequested:
-    """The processor takes it for a repeat. Reconciliation needs a request for each payment."""
+    """Reconciliation needs a request for each payment. The processor ignores this one as a repeat."""
     return PaymentRequested(**{name: getattr(payment, name) for name in _TERMS})
 
 
 def snapshots_of(payment: Payment, history: Sequence[Step]) -> list[Payment]:
-    """The latest snapshot, after each earlier one that another service may not have read.
+    """Returns each earlier snapshot that another service may not have read, and then the latest.
 
     Postgres keeps only the step of an earlier version. That is enough to set funds aside, to open or close
     a case, and to send a webhook.
@@ -31,7 +31,7 @@ def snapshots_of(payment: Payment, history: Sequence[Step]) -> list[Payment]:
 
 
 def notes_of(payment: Payment, history: Sequence[Step]) -> list[PaymentNoted]:
-    """The rest of its history."""
+    """Returns the steps of the payment's history that `snapshots_of` leaves out."""
     in_snapshots = [*_earlier_versions(payment, history), payment.step]
     rest = [step for step in history if step not in in_snapshots]
     return [

@@ -1,4 +1,4 @@
-"""Finds the lost topics, fills them, and ties the database to them.
+"""Finds the lost topics, fills new ones, and makes the database use them.
 
 The database changes only in the last transaction. Until then no service accepts the new topics, so a run that
 is interrupted can simply be started again.
@@ -15,14 +15,14 @@ from datetime import datetime, timedelta
 
 from payonce.providers.connector_store import known_connectors
 from payonce.providers.unsent_holds import pause
-from payonce.rebuild.contents import SQL, contents
+from payonce.rebuild.records import SQL, lost_records
 from payonce.runtime.admin import Admin, TopicFacts, ask
 from payonce.runtime.database import Connection, execute, fetch_one, fetch_value
 from payonce.runtime.errors import Fatal
 from payonce.runtime.migrations import LOCK_MIGRATIONS, TIED_TO_KAFKA, owner_session
 from payonce.runtime.producer import Outgoing, Producer
 from payonce.runtime.settings import KafkaSettings, Settings
-from payonce.runtime.topic_checks import Remembered, read_remembered, require_safe_settings
+from payonce.runtime.topic_checks import KnownKafka, read_known_kafka, require_safe_settings
 from payonce.schemas.base import Model, utc_now
 from payonce.schemas.formats import REBUILT
 from payonce.schemas.notes import TopicsRebuilt
@@ -54,12 +54,12 @@ async def rebuild_topics(settings: Settings, progress: Callable[[str], None]) ->
         await connection.execute(LOCK_MIGRATIONS)
         unfinished = await fetch_one(connection, SQL["unfinished"]) or {}
         begun: dict[str, str] = unfinished.get("filling", {})
-        known = await read_remembered(connection, TIED_TO_KAFKA)
+        known = await read_known_kafka(connection, TIED_TO_KAFKA)
         found = await ask(lambda: admin.describe(Topic))
         if not (lost := await _find_lost(admin, known, found, begun)):
             return None
         await _lock_services(connection, lost)
-        known = await read_remembered(connection, TIED_TO_KAFKA)  # it can no longer change
+        known = await read_known_kafka(connection, TIED_TO_KAFKA)  # the services can no longer change it
         await _require_drained(admin, known)
         new = {
             topic: one for topic, one in found.items() if topic in lost and begun.get(topic) != one.topic_id
@@ -67,7 +67,7 @@ async def rebuild_topics(settings: Settings, progress: Callable[[str], None]) ->
         await _require_nothing_unknown(admin, known, new)
 
         note = TopicsRebuilt(rebuild_id=unfinished.get("rebuild_id") or str(uuid.uuid4()), at=utc_now())
-        # Recorded first too, because a topic that is made here no longer looks lost.
+        # We record the plan before we create the topics. Once created, they would no longer look lost.
         planned = json.dumps(dict.fromkeys(lost, "") | begun)
         await execute(connection, SQL["begin"], rebuild_id=note.rebuild_id, filling=planned)
         found = await ask(admin.create_topics)
@@ -77,14 +77,14 @@ async def rebuild_topics(settings: Settings, progress: Callable[[str], None]) ->
         records = await _fill(connection, settings.kafka, lost, note, progress)
         providers = sorted(await known_connectors(connection))
         async with connection.transaction():
-            await _adopt(connection, admin, filling)
+            await _use_new_topics(connection, admin, filling)
             for provider in providers:
                 await pause(connection, provider, "rebuild-topics")
         return Rebuilt(records=records, paused=providers, **await fetch_one(connection, SQL["summary"]) or {})
 
 
 async def _find_lost(
-    admin: Admin, known: Remembered, found: Mapping[Topic, TopicFacts], begun: Mapping[str, str]
+    admin: Admin, known: KnownKafka, found: Mapping[Topic, TopicFacts], begun: Mapping[str, str]
 ) -> list[Topic]:
     if known.cluster not in (None, (await ask(admin.cluster_id), admin.kafka.prefix)):
         return list(Topic)
@@ -106,8 +106,8 @@ async def _lock_services(connection: Connection, lost: list[Topic]) -> None:
             await asyncio.sleep(0.1)
 
 
-async def _require_drained(admin: Admin, known: Remembered) -> None:
-    """A new prefix on the same cluster may be a typo, which must not leave accepted requests behind."""
+async def _require_drained(admin: Admin, known: KnownKafka) -> None:
+    """Refuses a new prefix while the old topics hold unread requests. The prefix may be a typo."""
     cluster_id, old_prefix = known.cluster or ("", "")
     if cluster_id != await ask(admin.cluster_id) or old_prefix == admin.kafka.prefix:
         return
@@ -121,7 +121,7 @@ async def _require_drained(admin: Admin, known: Remembered) -> None:
 
 
 async def _require_nothing_unknown(
-    admin: Admin, known: Remembered, topics: Mapping[Topic, TopicFacts]
+    admin: Admin, known: KnownKafka, topics: Mapping[Topic, TopicFacts]
 ) -> None:
     """A changelog must be empty, or hold only records that the database has.
 
@@ -149,10 +149,10 @@ async def _fill(
     note: TopicsRebuilt,
     progress: Callable[[str], None],
 ) -> dict[Topic, int]:
-    # A record that is dated before the retention would be deleted while the services are reading it.
+    # Kafka would soon delete a record whose timestamp is older than the retention, so we use a later one.
     oldest = note.at - timedelta(days=kafka.retention_days / 2) if kafka.retention_days else None
     written = Counter(dict.fromkeys(lost, 0))
-    async with Producer(kafka) as producer, aclosing(contents(connection, lost, note.at)) as pages:
+    async with Producer(kafka) as producer, aclosing(lost_records(connection, lost, note.at)) as pages:
         await producer.write([Outgoing.of(Topic.PAYMENT_NOTES, note)])
         async for page in pages:
             await producer.write(
@@ -166,7 +166,7 @@ async def _fill(
     return {topic: written[topic] for topic in lost}
 
 
-async def _adopt(connection: Connection, admin: Admin, filled: Mapping[Topic, TopicFacts]) -> None:
+async def _use_new_topics(connection: Connection, admin: Admin, filled: Mapping[Topic, TopicFacts]) -> None:
     """Every consumer reads the new topics from their start, and ignores what it has seen.
 
     A changelog's owner already has all that was written there, so it starts from the end.

@@ -1,4 +1,4 @@
-"""Who is calling, and whether they are calling too often."""
+"""Checks a caller's API key, and limits how often each key may call."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -13,13 +13,13 @@ from payonce.schemas.directory import Role
 
 
 class Authenticator:
-    """Admits one role's keys, each up to its rate on this copy, with a second's worth as a burst."""
+    """Accepts one role's keys. Each copy limits each key's rate, and allows a burst of one second's calls."""
 
     def __init__(self, role: Role, ring: KeyRing, requests_per_second: float) -> None:
         self.ring = ring
         self._role = role
         self._interval = 1 / requests_per_second
-        self._paid_until: dict[str, float] = {}
+        self._used_until: dict[str, float] = {}  # by key: the time up to which its allowance is spent
 
     async def admit(self, key: str | None) -> str:
         """Returns the key's holder."""
@@ -29,11 +29,11 @@ class Authenticator:
             detail = f"Send a live {self._role} key as `Authorization: Bearer <key>`."
             raise Problem(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
         now = time.monotonic()
-        paid_until = max(now, self._paid_until.get(key_digest, now))
-        if paid_until - now >= 1:
+        used_until = max(now, self._used_until.get(key_digest, now))
+        if used_until - now >= 1:
             detail = f"A key may make {1 / self._interval:g} requests a second. This one did nothing."
             raise Problem(429, "too_many_requests", detail, headers={"Retry-After": "1"})
-        self._paid_until[key_digest] = paid_until + self._interval
+        self._used_until[key_digest] = used_until + self._interval
         return holder
 
 

@@ -1,7 +1,7 @@
-"""`Idempotency-Key`: a write that comes again gets its first answer.
+"""`Idempotency-Key`: a write that is repeated gets the same answer as the first time.
 
-The table spares clients a second look. Safety does not rest on it: what a write creates takes its
-id from the key, so a crash before the answer is stored, or a restore, still makes only one.
+The stored answers are only a convenience. Whatever a write creates gets an id that is derived from the key.
+So a repeat creates nothing new, even if a crash or a restore has lost the stored answer.
 """
 
 import contextlib
@@ -34,11 +34,11 @@ class Write:
     _request: Request
 
     def new_id(self, what: str) -> str:
-        """The id of the thing that this write creates."""
+        """Returns the id for the thing that this write creates. A repeat gets the same id."""
         return derive_id(what, self.caller, self.key)
 
     async def once(self, action: Callable[[], Awaitable[BaseModel]], status: int = 200) -> Response:
-        """Runs `action` unless this key already has. A 4xx Problem that it raises is the key's answer too."""
+        """Runs `action`, or replays this key's stored answer. A Problem from `action` is stored too."""
         fingerprint = await self._fingerprint()
         async with self._database.connection() as connection:
             row = {"caller": self.caller, "key": self.key}
@@ -62,10 +62,12 @@ class Write:
         return database
 
     async def _fingerprint(self) -> str:
-        """Spacing, the order of fields and trailing zeros do not make another request."""
+        """Identifies the request. Spacing, the order of fields and trailing zeros make no difference."""
         raw = await self._request.body()
         try:
-            body = json.dumps(await self._request.json() if raw else {}, sort_keys=True, default=_number)
+            body = json.dumps(
+                await self._request.json() if raw else {}, sort_keys=True, default=_without_trailing_zeros
+            )
         except RecursionError:
             raise Problem(400, "invalid_json", "The body is nested too deeply.") from None
         return hashlib.sha256(
@@ -73,7 +75,7 @@ class Write:
         ).hexdigest()
 
     async def _finish(self, status: int | None, body: str | None) -> None:
-        # If this fails the lease runs out, and a repeat runs the action again to the same effect.
+        # If this fails, the lease expires. A repeat then runs the action again, with the same result.
         with contextlib.suppress(Outage):
             async with self._database.connection() as connection:
                 await execute(
@@ -81,7 +83,7 @@ class Write:
                 )
 
 
-def _number(value: Decimal) -> str | int:
+def _without_trailing_zeros(value: Decimal) -> str | int:
     text = str(value)
     if "E" in text:
         return text

@@ -1,4 +1,4 @@
-"""Each process's HTTP server: its API if it has one, and always its health and metrics."""
+"""Each process's HTTP server. It serves health checks and metrics, and the process's API if it has one."""
 
 import asyncio
 import contextlib
@@ -23,15 +23,15 @@ from payonce.schemas.directory import Role
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # the Process owns them
+        yield  # Process handles the signals, so uvicorn must not
 
 
 def serve_http(
     process: Process, database: Database, routers: Sequence[APIRouter] = (), roles: Sequence[Role] = ()
 ) -> FastAPI:
-    """Serves `routers` to holders of the roles' keys. The app can be added to until the next await."""
+    """Serves `routers` to callers with these roles' keys. You can add routes until your next `await`."""
     settings = process.settings
-    # The interactive pages would load scripts from outside; /openapi.json needs none.
+    # FastAPI's documentation pages are off, because they load scripts from other sites.
     app = FastAPI(title=f"Payonce {process.name}", version=version("payonce"), docs_url=None, redoc_url=None)
     app.state.database = database
     app.state.authenticators = {
@@ -48,12 +48,12 @@ def serve_http(
             host=settings.host,
             port=settings.port,
             http=LimitedProtocol,
-            ws="none",  # an upgraded connection would leave the limits behind
+            ws="none",  # LimitedProtocol's limits would not apply to a WebSocket
             log_config=None,
             access_log=False,  # a callback's path is a secret
             lifespan="off",
             server_header=False,
-            timeout_keep_alive=75,  # longer than a load balancer's, so that it closes first
+            timeout_keep_alive=75,  # longer than a load balancer's timeout, so the balancer closes first
             timeout_graceful_shutdown=15,
         )
         server = _Server(config)
@@ -83,7 +83,7 @@ def _health(process: Process, database: Database) -> APIRouter:
 
     @router.get("/readyz/traffic")
     async def takes_traffic() -> Response:
-        """For a load balancer in front of ingest, which keeps callbacks in Postgres while Kafka is away."""
+        """For ingest's load balancer. Without Kafka, ingest must still receive and store callbacks."""
         useful = (database.reachable or all(process.readiness.values())) and not process.stopping.is_set()
         return JSONResponse({"traffic": useful}, 200 if useful else 503)
 

@@ -3,11 +3,11 @@ with added as (insert into outbox (events) values (%(events)s) returning id)
 select id, pg_notify(current_schema(), '') from added
 
 -- name: read_outbox
--- In id order: a transaction that saw another's rows took its own id later.
+-- Id order is safe. If one transaction saw another's changes, it took its own id later.
 select id, events from outbox order by id limit %(limit)s
 
 -- name: mark_published
--- By id and not by cursor, since a lower id may commit later.
+-- This deletes the listed ids and not a range, because a row with a lower id may commit later.
 with deleted as (delete from outbox where id = any(%(ids)s::bigint[]))
 insert into offsets (topic, partition, next_offset)
 select topics.key, partitions.key::int, partitions.value::bigint
@@ -29,6 +29,6 @@ select %(topic)s, unnest(%(partitions)s::int[]), 0
 on conflict do nothing
 
 -- name: advance
--- Compare-and-set: changes fewer rows than asked if another copy, or a restore, has moved one.
+-- This is a compare-and-set. It skips a partition whose offset another copy or a restore has changed.
 update offsets set next_offset = (%(reached)s::json ->> partition::text)::bigint
 where topic = %(topic)s and next_offset = (%(expected)s::json ->> partition::text)::bigint

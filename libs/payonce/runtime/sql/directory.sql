@@ -16,3 +16,6 @@ select not pg_try_advisory_xact_lock_shared(hashtext('directory'), 3)
 
 -- name: all_published
 select not exists (select from directory.unpublished)
+
+-- name: refused_passwords
+select digest from directory.refused_passwords where connector = %(connector)s

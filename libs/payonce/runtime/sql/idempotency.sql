@@ -9,6 +9,6 @@ where known.status is null and known.leased_until <= now() and known.fingerprint
 select fingerprint, status, body from idempotency where caller = %(caller)s and key = %(key)s
 
 -- name: finish
--- With a null status it only ends the lease. The first answer stands.
+-- With a null status, this only ends the lease. It never replaces a stored answer.
 update idempotency set status = %(status)s, body = %(body)s, leased_until = now()
 where caller = %(caller)s and key = %(key)s and status is null

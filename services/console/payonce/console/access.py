@@ -1,4 +1,4 @@
-"""Signing in and out, and the record of who did what."""
+"""The pages for signing in and out, and the audit log."""
 
 from http import HTTPStatus
 
@@ -35,7 +35,7 @@ def _with_cookie(visit: Visit, response: Response, token: str) -> Response:
 
 @router.get("/sign-in")
 async def sign_in_form(visit: Anyone, next: str = "/") -> Response:
-    # The cookie is no session yet. It gives this form its CSRF token, and signing in replaces it.
+    # This cookie does not sign anyone in. It only gives the form a CSRF token, and signing in replaces it.
     return _with_cookie(visit, visit.page("sign_in", next=local_address(next), refused=False), visit.token)
 
 

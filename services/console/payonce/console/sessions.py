@@ -1,4 +1,7 @@
-"""Sign-ins. The cookie is a random token and Postgres holds its hash, so copies share no secret."""
+"""Sign-ins to the console. The cookie is a random token, and Postgres stores only its hash.
+
+So the copies of the console need no shared secret. A sign-in ends when its key is revoked.
+"""
 
 import hmac
 import json
@@ -26,12 +29,12 @@ def new_token() -> str:
 
 
 def csrf_token(token: str) -> str:
-    """What a form must carry. Only a page that was served to the cookie's holder can know it."""
+    """Every form must send this value. Another site cannot work it out, because it lacks the cookie."""
     return hmac.digest(token.encode(), b"csrf", "sha256").hex()
 
 
 async def open_session(database: Database, key: str) -> str | None:
-    """The new session's token, or None if the key is not a live operator's."""
+    """Returns the new sign-in's token, or None if the key is not an operator's live key."""
     token = new_token()
     async with database.transaction() as connection:
         operator = await find_holder(connection, "operator", digest(key))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import TypeAdapter
 
-from payonce.providers.gate_store import lock_gate
+from payonce.providers.gate_store import lock_gate, restore_refused_passwords
 from payonce.providers.unsent_holds import enforce_recorded_pause
 from payonce.runtime import directory_store
 from payonce.runtime.database import Connection, Database, execute, fetch_all, json_array, load_queries
@@ -42,3 +42,4 @@ async def finish(connection: Connection) -> None:
         await execute(connection, SQL["restore_endpoints"])
         for connector in connectors:
             await enforce_recorded_pause(connection, connector)
+            await restore_refused_passwords(connection, connector)

@@ -1,4 +1,4 @@
-"""Whether what ingest writes to Kafka will be read. Ingest must not answer 202 if it will not."""
+"""Checks that ingest writes to the topics that the processor reads. If not, ingest must not answer 202."""
 
 import asyncio
 from contextlib import suppress
@@ -8,7 +8,7 @@ from payonce.runtime.database import Database
 from payonce.runtime.errors import Fatal, Outage, TopicsLost
 from payonce.runtime.process import Process
 from payonce.runtime.topic_checks import (
-    Remembered,
+    KnownKafka,
     add_positions,
     check_lengths,
     check_topics,
@@ -30,7 +30,7 @@ class KafkaCheck:
         self._process = process
         self._database = database
         self._admin = Admin(process.settings.kafka)
-        self._known: Remembered | None = None
+        self._known: KnownKafka | None = None
 
     async def run(self) -> None:
         """Raises Outage unless requests can be written."""
@@ -60,6 +60,6 @@ class KafkaCheck:
         except Outage:
             if self._known is None or self.fault:
                 raise
-            # Requests do not wait for Postgres, so the check goes on with what it last said.
+            # Ingest accepts requests while Postgres is away, so we check against what we last read there.
             require_cluster(self._known, await ask(admin.cluster_id), admin.kafka.prefix)
             require_none_lost(self._known, _TOPICS, await ask(lambda: admin.describe(_TOPICS)))

@@ -24,7 +24,7 @@ CHANGELOG = Changelog[LedgerEvent](
 async def book_payments(change: Change, records: Sequence[Record[PaymentSnapshot]]) -> None:
     snapshots = [record.event for record in records]
     async with store.booking(change, (payment.wallet for payment in snapshots)) as books:
-        # Read under the wallets' locks, so that no other copy is judging these payments.
+        # We read this while we hold the wallets' locks, so no other copy can be booking these payments.
         known = await store.judged(change.connection, {payment.payment_id for payment in snapshots})
         payments.decide(books, known, snapshots)
 

@@ -1,4 +1,4 @@
-"""Wires the processor together."""
+"""`payonce run processor`: admits payments, sends them, and judges what the providers say."""
 
 import gc
 from datetime import timedelta
@@ -30,7 +30,8 @@ from payonce.schemas.topics import REQUESTS, Topic
 
 
 async def serve(process: Process) -> None:
-    gc.set_threshold(300_000)  # above what the calls in flight hold, which a collection would scan in vain
+    # The calls in flight hold many live objects. With a lower threshold, they would be scanned often.
+    gc.set_threshold(300_000)
     settings = process.settings
     policy = _policy(settings)
     database = await process.enter(Database(settings.database_url.get_secret_value(), "processor", size=12))

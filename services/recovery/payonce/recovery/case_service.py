@@ -51,6 +51,8 @@ class CaseFilter(Model):
 
 
 class Tally(Model):
+    """The count and total of the cases that have one reason and currency."""
+
     reason: str
     currency: str
     count: int
@@ -60,17 +62,19 @@ class Tally(Model):
 
 @dataclass(frozen=True)
 class Alike:
-    """Cases to which any action would do the same."""
+    """A group of cases on which any action would have the same effect."""
 
     example: Case
     count: int
     amount_minor: int
-    changed: bool  # since the operator saw them
+    changed: bool  # whether the cases have changed since the operator saw them
     selection: dict[str, int]
 
 
 @dataclass(frozen=True)
 class Acted:
+    """The result of one action on several cases."""
+
     done: list[Case]
     refused: dict[str, Refusal]  # by case id
 
@@ -81,7 +85,7 @@ class CaseService:
     require_second_operator: bool
 
     async def find(self, wanted: CaseFilter, paging: PageRequest) -> Page[Case]:
-        """Oldest first."""
+        """Returns a page of the matching cases, oldest first."""
         after_at, after_id = paging.after(BY_AGE) or (None, None)
         position = {"after_at": after_at, "after_id": after_id, "limit": paging.limit + 1}
         async with reading(self.database, "recovery") as connection:
@@ -94,7 +98,7 @@ class CaseService:
         return [Tally(**row) for row in rows]
 
     async def survey(self, wanted: CaseFilter, seen: Selection | None = None) -> list[Alike]:
-        """The oldest `MOST_AT_ONCE` that match, or those of them in `seen`, for a preview."""
+        """Groups the oldest `MOST_AT_ONCE` matching cases for a preview. `seen` limits it to those cases."""
         versions = None if seen is None else json.dumps(seen)
         chosen = {"seen": versions, "ids": uuid_array(seen or ()), "limit": MOST_AT_ONCE}
         async with reading(self.database, "recovery") as connection:
@@ -111,7 +115,7 @@ class CaseService:
         ]
 
     async def get(self, case_id: str) -> Case | None:
-        """With the answers to queries made since the case last changed."""
+        """The case's history also includes the answers to queries made since the case last changed."""
         async with reading(self.database, "recovery") as connection:
             stored = read_cases(await fetch_all(connection, SQL["get"], case_id=case_id))
             cases = await with_histories(connection, stored)
@@ -139,7 +143,7 @@ class CaseService:
         receipt: str | None = None,
         statement_by: str | None = None,
     ) -> Acted:
-        """A proposal for a second operator to approve, unless the team is one person."""
+        """Makes a proposal. If no second operator is required, it also approves the proposal."""
 
         def decide(case: Case, now: datetime) -> list[Case]:
             proposed = rules.propose(
@@ -171,7 +175,7 @@ class CaseService:
     async def _act(
         self, operator: str, selection: Selection, rule: Callable[[Case, datetime], list[Case]]
     ) -> Acted:
-        """One transaction. A case that refuses holds up no other."""
+        """Applies the rule to every case in one transaction. If it refuses one, the rest still go ahead."""
         refused: dict[str, Refusal] = {}
         snapshots: list[Case] = []
         async with changing(self.database, published=True) as change:
@@ -179,7 +183,7 @@ class CaseService:
             stored, now = {case.case_id: case for case in read_cases(rows)}, utc_now()
             for case_id, version in selection.items():
                 try:
-                    snapshots += rule(_as_seen(stored.get(case_id), version), now)
+                    snapshots += rule(_require_unchanged(stored.get(case_id), version), now)
                 except Refusal as refusal:
                     refused[case_id] = refusal
             done = list({case.case_id: case for case in await save(change, snapshots)}.values())
@@ -194,7 +198,7 @@ class CaseService:
         return Acted(done, refused)
 
 
-def _as_seen(case: Case | None, version: int | None) -> Case:
+def _require_unchanged(case: Case | None, version: int | None) -> Case:
     if case is None:
         raise Refusal("case_not_found", "No case has this id.")
     if version not in (None, case.version):

@@ -1,4 +1,4 @@
-"""What operators can see of connectors and do with them. The API and the console both use it."""
+"""Shows, pauses and resumes connectors. The API and the console both use it."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,7 +26,7 @@ class ProviderState(Model):
     outgoing_only: bool  # the pause holds back payouts and refunds, and nothing else
     collections_only: bool  # the pause holds back collections, and nothing else
     queries_failing: bool
-    password_refused: bool  # calls that carry it are stopped, even if the condition is `held`
+    password_refused: bool  # calls that use the password are stopped; also set while the condition is `held`
     advice: str | None  # what a person must do, if calls will not start again by themselves
 
 

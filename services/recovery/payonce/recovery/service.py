@@ -1,4 +1,4 @@
-"""Wires recovery together."""
+"""`payonce run recovery`: queries providers, keeps the cases, and serves the operators' API."""
 
 from functools import partial
 

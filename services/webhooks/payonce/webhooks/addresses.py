@@ -1,11 +1,11 @@
-"""Where a webhook may go. A merchant chooses the URL, and must not reach our own network through it."""
+"""Decides where a webhook may go. A merchant's URL must not lead into our own network."""
 
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
 from pydantic import HttpUrl
 
 _NAT64 = IPv6Network("64:ff9b::/96")
-_AZURE_HOST_AGENT = IPv4Address("168.63.129.16")  # public by its number, and internal to every Azure machine
+_AZURE_HOST_AGENT = IPv4Address("168.63.129.16")  # it looks public, but it is internal on Azure
 
 
 def is_allowed(address: str, *, allow_loopback: bool) -> bool:
@@ -25,8 +25,8 @@ def _is_public(ip: IPv4Address | IPv6Address) -> bool:
     return ip.is_global and not (ip.is_multicast or ip.is_reserved or ip == _AZURE_HOST_AGENT)
 
 
-def url_fault(url: HttpUrl, *, allow_loopback: bool) -> str | None:
-    """What is plainly wrong with a URL. A name is judged at each connection, since its address can change."""
+def url_problem(url: HttpUrl, *, allow_loopback: bool) -> str | None:
+    """Says why the URL is refused, if it is. A host name's address is checked later, on each connection."""
     if url.username or url.password:
         return "Leave the user name and password out. The signature proves who is calling."
     host = (url.host or "").strip("[]")

@@ -16,21 +16,21 @@ from payonce.runtime.http.problems import Problem, invalid
 from payonce.schemas.base import Model
 from payonce.schemas.ids import Uuid
 from payonce.webhooks import endpoints
-from payonce.webhooks.addresses import url_fault
-from payonce.webhooks.courier import Attempt
+from payonce.webhooks.addresses import url_problem
 from payonce.webhooks.endpoints import ListedEndpoint, NewEndpoint, current_endpoints, require_own
 from payonce.webhooks.outcomes import SQL
+from payonce.webhooks.poster import DeliveryAttempt
 from payonce.webhooks.sender import DeliveryStatus
 from payonce.webhooks.settings import WebhookSettings
 
 EndpointId = Annotated[Uuid, Path(alias="endpointId")]
 
 
-class EndpointOrder(Body):
+class EndpointBody(Body):
     url: Annotated[HttpUrl, UrlConstraints(max_length=1000)]
 
 
-class RedeliveryOrder(Body):
+class RedeliveryBody(Body):
     delivery_id: Uuid | None = None
 
 
@@ -45,7 +45,7 @@ class Delivery(Model):
     status: DeliveryStatus
     created_at: datetime
     next_attempt_at: datetime | None
-    attempts: list[Attempt]
+    attempts: list[DeliveryAttempt]
 
 
 class Redelivery(Model):
@@ -56,16 +56,16 @@ def router(database: Database, settings: WebhookSettings) -> APIRouter:
     routes = api_router("Webhooks", "/api/WebhookEndpoints")
 
     @routes.post("", status_code=201, response_model=NewEndpoint)
-    async def add_endpoint(order: EndpointOrder, write: MerchantWrite) -> Response:
+    async def add_endpoint(body: EndpointBody, write: MerchantWrite) -> Response:
         """The endpoint gets every outcome from now on. Only this reply shows its signing secret."""
-        if fault := url_fault(order.url, allow_loopback=settings.allow_loopback):
-            raise invalid([{"code": "url_not_allowed", "field": "url", "detail": fault}])
+        if problem := url_problem(body.url, allow_loopback=settings.allow_loopback):
+            raise invalid([{"code": "url_not_allowed", "field": "url", "detail": problem}])
 
         async def add() -> NewEndpoint:
             endpoint_id = write.new_id("webhook endpoint")
             async with current_endpoints(database) as connection:
                 new = await endpoints.add_endpoint(
-                    connection, settings, write.caller, endpoint_id, str(order.url)
+                    connection, settings, write.caller, endpoint_id, str(body.url)
                 )
                 await wait_for_kafka(connection)
             return new
@@ -81,7 +81,7 @@ def router(database: Database, settings: WebhookSettings) -> APIRouter:
 
     @routes.delete("/{endpointId}", response_model=EndpointRemoved)
     async def remove_endpoint(endpoint_id: EndpointId, write: MerchantWrite) -> Response:
-        """Its pending deliveries and its log go with it."""
+        """This also deletes the endpoint's pending deliveries and its log."""
 
         async def remove() -> EndpointRemoved:
             async with current_endpoints(database) as connection:
@@ -117,10 +117,10 @@ def router(database: Database, settings: WebhookSettings) -> APIRouter:
 
     @routes.post("/{endpointId}/redeliver", status_code=202, response_model=Redelivery)
     async def redeliver(
-        endpoint_id: EndpointId, write: MerchantWrite, order: RedeliveryOrder | None = None
+        endpoint_id: EndpointId, write: MerchantWrite, body: RedeliveryBody | None = None
     ) -> Response:
-        """Sends one delivery again, or with no `deliveryId` every abandoned one."""
-        delivery_id = order.delivery_id if order else None
+        """Sends one delivery again. Without `deliveryId`, it sends every abandoned delivery again."""
+        delivery_id = body.delivery_id if body else None
 
         async def queue() -> Redelivery:
             async with current_endpoints(database) as connection:

@@ -23,8 +23,8 @@ class _LastStep(Model):
     status_kept: bool = False
 
 
-class Heading(Event):
-    """All that is read of a snapshot whose merchant has no endpoint."""
+class SnapshotSummary(Event):
+    """The few fields that we read of every snapshot. We read the rest only if a webhook is due."""
 
     payment_id: Uuid
     merchant_id: Slug
@@ -47,30 +47,32 @@ class _Delivery(Model):
     body: str
 
 
-def is_outcome(heading: Heading) -> bool:
-    """A late receipt makes a new version of a success. A shop that was told again might ship again."""
-    return heading.status in OUTCOMES and not heading.step.status_kept
+def is_outcome(summary: SnapshotSummary) -> bool:
+    """A late receipt makes a new version with the same status. A second webhook could ship goods twice."""
+    return summary.status in OUTCOMES and not summary.step.status_kept
 
 
-def is_news(message: Message, last_version: int, last_type: str | None) -> bool:
+def changes_outcome(message: Message, last_version: int, last_type: str | None) -> bool:
     return message.data.version > last_version and message.type != last_type
 
 
-async def queue_deliveries(kept: timedelta, change: Change, records: Sequence[Record[Heading]]) -> None:
+async def queue_deliveries(
+    kept: timedelta, change: Change, records: Sequence[Record[SnapshotSummary]]
+) -> None:
     """`kept` is how long a delivery is remembered."""
     now = utc_now()
     # A rebuild of the topics repeats every outcome, including those whose deliveries were forgotten.
     recent = [one for one in records if now - one.event.step.at < kept or not one.has_header(REBUILT)]
-    audiences = await _audiences(change, recent)
-    if not audiences:
+    outcomes = await _outcomes_with_endpoints(change, recent)
+    if not outcomes:
         return
-    payment_ids = uuid_array({record.event.payment_id for record, _ in audiences})
-    told = {
+    payment_ids = uuid_array({record.event.payment_id for record, _ in outcomes})
+    latest = {
         (row["endpoint_id"], row["payment_id"]): (row["version"], row["type"])
-        for row in await fetch_all(change.connection, SQL["last_told"], payment_ids=payment_ids)
+        for row in await fetch_all(change.connection, SQL["last_queued"], payment_ids=payment_ids)
     }
     deliveries = []
-    for record, endpoint_ids in audiences:
+    for record, endpoint_ids in outcomes:
         try:
             message = _message(record.value)
         except ValidationError as error:
@@ -78,8 +80,8 @@ async def queue_deliveries(kept: timedelta, change: Change, records: Sequence[Re
             continue
         payment_id, version = message.data.payment_id, message.data.version
         for endpoint_id in endpoint_ids:
-            if is_news(message, *told.get((endpoint_id, payment_id), (0, None))):
-                told[endpoint_id, payment_id] = (version, message.type)
+            if changes_outcome(message, *latest.get((endpoint_id, payment_id), (0, None))):
+                latest[endpoint_id, payment_id] = (version, message.type)
                 deliveries.append(
                     _Delivery(
                         delivery_id=derive_id("webhook", endpoint_id, payment_id, version),
@@ -93,15 +95,15 @@ async def queue_deliveries(kept: timedelta, change: Change, records: Sequence[Re
     await execute(change.connection, SQL["queue"], deliveries=json_array(deliveries))
 
 
-async def _audiences(
-    change: Change, records: Sequence[Record[Heading]]
-) -> list[tuple[Record[Heading], list[str]]]:
-    """Each outcome that anyone listens for, with the endpoints that were registered before it."""
+async def _outcomes_with_endpoints(
+    change: Change, records: Sequence[Record[SnapshotSummary]]
+) -> list[tuple[Record[SnapshotSummary], list[str]]]:
+    """Pairs each outcome with the endpoints that were added before it. Omits an outcome that has none."""
     endpoints = defaultdict(list)
     merchant_ids = list({record.event.merchant_id for record in records})
     for row in await fetch_all(change.connection, SQL["listeners"], merchant_ids=merchant_ids):
         endpoints[row["merchant_id"]].append(row)
-    now, audiences = utc_now(), []
+    now, outcomes = utc_now(), []
     for record in records:
         happened_at = record.event.step.at if record.has_header(REBUILT) else record.written_at(now)
         listening = [
@@ -110,8 +112,8 @@ async def _audiences(
             if endpoint["created_at"] <= happened_at
         ]
         if listening:
-            audiences.append((record, listening))
-    return audiences
+            outcomes.append((record, listening))
+    return outcomes
 
 
 def _message(snapshot: bytes) -> Message:

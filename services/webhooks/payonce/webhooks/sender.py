@@ -1,4 +1,4 @@
-"""Claims due deliveries under a lease, posts them, and records what happened. Any number of copies may."""
+"""Leases the deliveries that are due, posts them and records the results. Several copies can run at once."""
 
 import asyncio
 import json
@@ -14,11 +14,12 @@ from payonce.runtime.database import Database, execute, fetch_all, json_array
 from payonce.runtime.process import Process, wait_for
 from payonce.runtime.telemetry import log
 from payonce.schemas.base import Model
-from payonce.webhooks.courier import Attempt, Courier
 from payonce.webhooks.outcomes import SQL
+from payonce.webhooks.poster import DeliveryAttempt, Poster
 from payonce.webhooks.settings import WebhookSettings
 
-# Requests in flight to one endpoint, from one copy. A silent one holds each for the whole timeout.
+# How many requests one copy may have open to one endpoint. The limit is lower for an endpoint that does not
+# answer, because each of its requests stays open until the timeout.
 _MOST_AT_ONCE = 16
 _MOST_WHILE_SILENT = 2
 _LOOK_EVERY_SECONDS = 0.2
@@ -39,13 +40,13 @@ class _Result(Model):
     delivery_id: str
     status: DeliveryStatus
     retry_seconds: float | None
-    attempt: Attempt
+    attempt: DeliveryAttempt
 
 
 def next_step(
-    attempt: Attempt, earlier_failures: int, schedule: Sequence[float]
+    attempt: DeliveryAttempt, earlier_failures: int, schedule: Sequence[float]
 ) -> tuple[DeliveryStatus, float | None]:
-    """The status after an attempt, and the wait before the next if there is to be one."""
+    """Returns the delivery's new status, and the seconds until its next attempt if it gets one."""
     if attempt.succeeded:
         return DeliveryStatus.DELIVERED, None
     if earlier_failures >= len(schedule):
@@ -55,13 +56,13 @@ def next_step(
 
 class Sender:
     def __init__(
-        self, process: Process, database: Database, courier: Courier, settings: WebhookSettings
+        self, process: Process, database: Database, poster: Poster, settings: WebhookSettings
     ) -> None:
         self._stopping = process.stopping
         self._database = database
-        self._courier = courier
+        self._poster = poster
         self._settings = settings
-        self._in_flight: dict[asyncio.Task[_Result], str] = {}  # with the endpoint, until it is recorded
+        self._in_flight: dict[asyncio.Task[_Result], str] = {}  # each unrecorded attempt's endpoint
         self._silent: set[str] = set()
         self._wake = asyncio.Event()
 
@@ -72,7 +73,7 @@ class Sender:
             await self._record_finished()
             if not self._stopping.is_set():
                 await self._start_due()
-            await asyncio.sleep(0.01)  # lets attempts that end together share a round
+            await asyncio.sleep(0.01)  # attempts that end close together are then recorded in one query
             await wait_for(self._wake, _LOOK_EVERY_SECONDS)
 
     async def _record_finished(self) -> None:
@@ -109,7 +110,7 @@ class Sender:
 
     async def _deliver(self, delivery: DictRow) -> _Result:
         delivery_id, endpoint_id = delivery["delivery_id"], delivery["endpoint_id"]
-        attempt = await self._courier.post(delivery["url"], delivery["secret"], delivery_id, delivery["body"])
+        attempt = await self._poster.post(delivery["url"], delivery["secret"], delivery_id, delivery["body"])
         if attempt.error:
             self._silent.add(endpoint_id)
         else:

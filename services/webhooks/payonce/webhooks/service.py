@@ -1,4 +1,4 @@
-"""`payonce run webhooks`"""
+"""`payonce run webhooks`: tells merchants the outcomes of their payments."""
 
 from datetime import timedelta
 from functools import partial
@@ -13,8 +13,8 @@ from payonce.runtime.publisher import start_publisher
 from payonce.runtime.records import changelog_reader
 from payonce.runtime.settings import load
 from payonce.schemas.topics import Topic
-from payonce.webhooks.courier import Courier
-from payonce.webhooks.outcomes import Heading, is_outcome, queue_deliveries
+from payonce.webhooks.outcomes import SnapshotSummary, is_outcome, queue_deliveries
+from payonce.webhooks.poster import Poster
 from payonce.webhooks.sender import Sender
 from payonce.webhooks.settings import WebhookSettings
 from payonce.webhooks.signing_secrets import keep_secrets
@@ -25,10 +25,10 @@ async def serve(process: Process) -> None:
     database = await process.enter(
         Database(process.settings.database_url.get_secret_value(), "ingest", size=4)
     )
-    sender = Sender(process, database, await process.enter(Courier(settings)), settings)
+    sender = Sender(process, database, await process.enter(Poster(settings)), settings)
     start_publisher(process, database, needs_directory=True)  # it publishes only dead letters
     read = changelog_reader(
-        process.settings.kafka, Topic.PAYMENT_STATUS, TypeAdapter(Heading), wanted=is_outcome
+        process.settings.kafka, Topic.PAYMENT_STATUS, TypeAdapter(SnapshotSummary), wanted=is_outcome
     )
     queue = partial(queue_deliveries, timedelta(days=settings.keep_days))
     start_consumer(process, database, Topic.PAYMENT_STATUS, read, queue)

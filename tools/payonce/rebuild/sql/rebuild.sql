@@ -1,7 +1,7 @@
 -- `{schema}` is the name of a service's schema.
 
 -- name: lock_service
--- The publisher's own lock. While this session holds it, the service can change nothing.
+-- This is the publisher's lock. While we hold it, the service cannot open and so cannot change anything.
 select pg_try_advisory_lock(hashtext(%(schema)s), 1)
 
 -- name: unfinished
@@ -40,7 +40,7 @@ from processor.payments
 -- name: payments
 select snapshot::text, array_to_json(history)::text as history from processor.payments order by created_at
 
--- name: quiet_payments
+-- name: unanswered_payments
 -- A pending payment with a timer is handed to recovery when that fires.
 select snapshot::text from processor.payments where status = 'unknown' or (status = 'pending' and wake_at is null)
 

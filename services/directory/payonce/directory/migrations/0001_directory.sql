@@ -176,6 +176,10 @@ create or replace view pauses as
 select id as connector, record ->> 'pausedBy' as paused_by, record ->> 'restoreHoldBy' as restore_hold_by, at
 from records where type = 'connector.pause_set';
 
+create or replace view refused_passwords as
+select id as connector, jsonb_array_elements_text(record -> 'digests') as digest
+from records where type = 'connector.passwords_refused';
+
 create or replace view endpoints as
 select id::uuid as endpoint_id, record ->> 'merchantId' as merchant_id, record ->> 'url' as url, at as created_at,
        exists (select from records where type = 'endpoint.removed' and id = added.id)
@@ -221,7 +225,7 @@ grant select on endpoints, endpoint_secrets to payonce_ingest;
 grant select on audit to payonce_recovery;
 
 -- The publisher's rights.
-grant select on positions, pauses to payonce_processor, payonce_recovery;
+grant select on positions, pauses, refused_passwords to payonce_processor, payonce_recovery;
 grant select, insert on cluster to payonce_processor, payonce_recovery;
 grant select, insert, update on topics, offsets to payonce_processor, payonce_recovery;
 grant select, delete on outbox to payonce_processor, payonce_recovery;

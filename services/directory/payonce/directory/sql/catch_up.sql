@@ -8,4 +8,4 @@ select repeat_early_stops()
 select restore_endpoints()
 
 -- name: connectors
-select connector from pauses order by connector
+select connector from pauses union select connector from refused_passwords order by connector

@@ -33,7 +33,7 @@ where excluded.version > cases.version
 select snapshot::text from cases where case_id = %(case_id)s
 
 -- name: matching
--- A fragment: the three queries below read from it.
+-- This is not run alone. The three queries below select from it.
 select * from cases
 where (%(status)s::text is null or status = %(status)s)
   and (%(payment_id)s::uuid is null or payment_id = %(payment_id)s)
@@ -49,7 +49,7 @@ where (%(status)s::text is null or status = %(status)s)
   and amount_minor >= coalesce(%(min_amount_minor)s::bigint, 0)
 
 -- name: page
--- Snapshots become text after the limit, or a sort would unpack every one that matches.
+-- Snapshots are cast to text after the limit. Otherwise the sort would decompress every matching snapshot.
 select snapshot::text from (
     select snapshot, opened_at, case_id from matching
     where %(after_id)s::uuid is null or (opened_at, case_id) > (%(after_at)s::timestamptz, %(after_id)s)

@@ -28,18 +28,18 @@ where endpoint_id = %(endpoint_id)s
 order by created_at desc, delivery_id desc limit %(limit)s
 
 -- name: redeliver
--- One delivery whatever its status, or else every abandoned one.
+-- With a delivery id, this queues that delivery in any status. Without one, it queues all that were abandoned.
 update webhook_deliveries set status = 'pending', next_attempt_at = now(), failures = 0
 where endpoint_id = %(endpoint_id)s
   and (delivery_id = %(delivery_id)s::uuid or %(delivery_id)s::uuid is null and status = 'abandoned')
 
 -- name: listeners
--- Locked, so that none is removed before its deliveries are queued.
+-- The lock keeps an endpoint from being removed before its deliveries are queued.
 -- The time is compared with Kafka's, which drops what is finer than a millisecond.
 select endpoint_id::text, merchant_id, date_trunc('milliseconds', created_at) as created_at from webhook_endpoints
 where merchant_id = any(%(merchant_ids)s::text[]) for key share
 
--- name: last_told
+-- name: last_queued
 select distinct on (payment_id, endpoint_id) payment_id::text, endpoint_id::text, version, type
 from webhook_deliveries where payment_id = any(%(payment_ids)s::uuid[])
 order by payment_id, endpoint_id, version desc
@@ -51,7 +51,7 @@ select * from json_to_recordset(%(deliveries)s::json)
 on conflict do nothing
 
 -- name: claim
--- Each endpoint gets its own share, so that no backlog stands in front of another endpoint's deliveries.
+-- Each endpoint gets its own share, so that one endpoint's backlog cannot delay the others.
 -- Until the directory has caught up, the table may hold endpoints that were removed after the backup.
 update webhook_deliveries as delivery set next_attempt_at = now() + make_interval(secs => %(lease_seconds)s)
 from webhook_endpoints as endpoint

@@ -1,4 +1,4 @@
-"""What each topic must hold again, read from the services' tables."""
+"""Reads the services' tables, and makes the records that each lost topic must get."""
 
 from collections.abc import AsyncGenerator, Collection, Iterator
 from datetime import datetime
@@ -23,17 +23,17 @@ SQL = load_queries("payonce.rebuild", "rebuild")
 _DIRECTORY_RECORD = TypeAdapter[DirectoryEvent](DirectoryRecord)
 
 # A record, and when it was first written. Reconciliation finds a period's records by that time.
-Contents = Iterator[tuple[Topic, Event, datetime]]
+DatedRecords = Iterator[tuple[Topic, Event, datetime]]
 
 
-def _payments(row: DictRow, now: datetime) -> Contents:
+def _payments(row: DictRow, now: datetime) -> DatedRecords:
     payment, history = read_snapshot(row["snapshot"]), HISTORY.validate_json(row["history"], extra="forbid")
     yield Topic.PAYMENT_REQUESTED, request_of(payment), payment.created_at
     yield from ((Topic.PAYMENT_STATUS, one, one.step.at) for one in snapshots_of(payment, history))
     yield from ((Topic.PAYMENT_NOTES, one, payment.step.at) for one in notes_of(payment, history))
 
 
-def _cancels(row: DictRow, now: datetime) -> Contents:
+def _cancels(row: DictRow, now: datetime) -> DatedRecords:
     merchant_id, target_id = row["merchant_id"], row["target_id"]
     if row["target"] == "batch":
         yield Topic.PAYMENT_NOTES, BatchCancelRequested(merchant_id=merchant_id, batch_id=target_id), now
@@ -41,38 +41,38 @@ def _cancels(row: DictRow, now: datetime) -> Contents:
         yield Topic.PAYMENT_NOTES, PaymentCancelRequested(merchant_id=merchant_id, payment_id=target_id), now
 
 
-def _quiet_payments(row: DictRow, now: datetime) -> Contents:
-    """The call for recovery, or the escalation that ended its checks, may have been lost unread."""
+def _unanswered_payments(row: DictRow, now: datetime) -> DatedRecords:
+    """Hands the payment to recovery again. Its first record, or its escalation, may have been lost."""
     payment = read_snapshot(row["snapshot"])
     yield Topic.NEEDS_RECOVERY, ask_recovery(payment, payment.reason or "pending_too_long", now), now
 
 
-def _dead_letters(row: DictRow, now: datetime) -> Contents:
+def _dead_letters(row: DictRow, now: datetime) -> DatedRecords:
     letter = DeadLetter.model_validate_json(row["letter"])
     yield Topic.DEAD_LETTER, letter, letter.at
 
 
-def _cases(row: DictRow, now: datetime) -> Contents:
+def _cases(row: DictRow, now: datetime) -> DatedRecords:
     [case] = read_cases([row])
     yield Topic.ESCALATED, case, case.actions[-1].at
 
 
-def _approved_cases(row: DictRow, now: datetime) -> Contents:
-    """The processor may not have read the decision. If it has, the payment has moved and ignores this one."""
+def _approved_cases(row: DictRow, now: datetime) -> DatedRecords:
+    """Sends the decision again. If the processor has already applied it, it ignores the repeat."""
     [case] = read_cases([row])
     if decision := decision_of(case.model_copy(update={"type": "case.approved"})):
         yield Topic.PROVIDER_RESULT, decision, now
 
 
-def _wallets(row: DictRow, now: datetime) -> Contents:
+def _wallets(row: DictRow, now: datetime) -> DatedRecords:
     yield Topic.LEDGER_RESULT, WalletOpened(**row), row["at"]
 
 
-def _journals(row: DictRow, now: datetime) -> Contents:
+def _journals(row: DictRow, now: datetime) -> DatedRecords:
     yield Topic.LEDGER_RESULT, Journal(**row), row["at"]
 
 
-def _unbooked(row: DictRow, now: datetime) -> Contents:
+def _unbooked(row: DictRow, now: datetime) -> DatedRecords:
     yield (
         Topic.LEDGER_RESULT,
         Refusal(**row, reason=row["refusal"]) if row["refusal"] else Noted(**row),
@@ -80,16 +80,16 @@ def _unbooked(row: DictRow, now: datetime) -> Contents:
     )
 
 
-def _directory(row: DictRow, now: datetime) -> Contents:
+def _directory(row: DictRow, now: datetime) -> DatedRecords:
     record = _DIRECTORY_RECORD.validate_json(row["record"], extra="forbid")
     yield Topic.DIRECTORY, record, now
 
 
-# Each query, what to make of its rows, and the topics whose loss calls for it.
+# Each entry has a query, the function that turns its rows into records, and the topics that need it.
 _SOURCES = (
     ("payments", _payments, {Topic.PAYMENT_REQUESTED, Topic.PAYMENT_STATUS, Topic.PAYMENT_NOTES}),
     ("cancels", _cancels, {Topic.PAYMENT_NOTES}),
-    ("quiet_payments", _quiet_payments, {Topic.NEEDS_RECOVERY, Topic.PROVIDER_RESULT}),
+    ("unanswered_payments", _unanswered_payments, {Topic.NEEDS_RECOVERY, Topic.PROVIDER_RESULT}),
     ("dead_letters", _dead_letters, {Topic.DEAD_LETTER}),
     ("cases", _cases, {Topic.ESCALATED}),
     ("approved_cases", _approved_cases, {Topic.PROVIDER_RESULT}),
@@ -100,7 +100,7 @@ _SOURCES = (
 )
 
 
-async def contents(
+async def lost_records(
     connection: Connection, lost: Collection[Topic], now: datetime
 ) -> AsyncGenerator[list[tuple[Topic, Event, datetime]], None]:
     """Yields the records a page at a time."""

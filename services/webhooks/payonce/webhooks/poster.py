@@ -1,4 +1,4 @@
-"""One signed POST to a merchant's endpoint."""
+"""Signs one webhook and posts it to a merchant's endpoint."""
 
 import errno
 import socket
@@ -14,8 +14,8 @@ from payonce.webhooks.addresses import is_allowed
 from payonce.webhooks.settings import WebhookSettings
 
 
-class Attempt(Model):
-    """A line of the delivery log. It keeps nothing that the endpoint said but its status."""
+class DeliveryAttempt(Model):
+    """One line of the delivery log. Of the endpoint's reply, it keeps only the status code."""
 
     at: datetime
     duration_ms: int
@@ -27,11 +27,11 @@ class Attempt(Model):
         return self.status_code is not None and 200 <= self.status_code < 300
 
 
-class Courier:
+class Poster:
     def __init__(self, settings: WebhookSettings) -> None:
         self._settings = settings
         self._session = aiohttp.ClientSession(
-            # The sender limits each endpoint. A shared limit would let dead ones hold up the rest.
+            # The sender limits each endpoint. With a shared limit, dead endpoints would block the rest.
             connector=aiohttp.TCPConnector(limit=0, socket_factory=self._open_socket),
             timeout=aiohttp.ClientTimeout(total=settings.timeout_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -46,14 +46,14 @@ class Courier:
         await self._session.close()
 
     def _open_socket(self, target: aiohttp.AddrInfoType) -> socket.socket:
-        """Sees the very address that is about to be connected to, so no later DNS answer can differ."""
+        """Checks the address after the DNS lookup, so a name that changes its address cannot get past."""
         family, kind, protocol, _, address = target
         if not is_allowed(str(address[0]), allow_loopback=self._settings.allow_loopback):
             raise PermissionError(errno.EACCES, "not a public address")
         return socket.socket(family, kind, protocol)
 
-    async def post(self, url: str, secret: str, message_id: str, body: str) -> Attempt:
-        """Never raises for anything that the endpoint or the line does."""
+    async def post(self, url: str, secret: str, message_id: str, body: str) -> DeliveryAttempt:
+        """A failure of the endpoint or the network is returned in the attempt, and never raised."""
         at, started = utc_now(), time.monotonic()
         headers = {
             "webhook-id": message_id,
@@ -66,14 +66,14 @@ class Courier:
                 url, data=body.encode(), headers=headers, allow_redirects=False
             ) as reply:
                 status_code = reply.status
-        except (aiohttp.ClientError, OSError, ValueError) as trouble:
-            error = _name(trouble)
+        except (aiohttp.ClientError, OSError, ValueError) as failure:
+            error = _error_code(failure)
         duration_ms = round((time.monotonic() - started) * 1000)
-        return Attempt(at=at, duration_ms=duration_ms, status_code=status_code, error=error)
+        return DeliveryAttempt(at=at, duration_ms=duration_ms, status_code=status_code, error=error)
 
 
-def _name(trouble: Exception) -> str:
-    match trouble:
+def _error_code(failure: Exception) -> str:
+    match failure:
         case TimeoutError():
             return "timeout"
         case aiohttp.ClientSSLError():
