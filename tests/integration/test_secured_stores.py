@@ -190,6 +190,7 @@ def test_no_process_is_a_superuser_or_the_owner(secured):
         ("webhooks", PREFIX + "payment-status"),
         ("ingest", PREFIX + "ledger-result"),
         ("ingest", PREFIX + "directory"),
+        ("console", PREFIX + "provider-result"),
         ("processor", PREFIX + "ledger-result"),
         ("recovery", PREFIX + "payment-requested"),
         ("ledger", PREFIX + "payment-status"),
