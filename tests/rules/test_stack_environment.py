@@ -57,6 +57,13 @@ def test_the_console_gets_every_setting_of_a_connector_except_its_secrets():
         assert not {secret.get_secret_value() for secret in secrets.values()} & set(console.values())
 
 
+def test_the_console_logs_in_as_recovery_and_gets_no_other_password():
+    passwords = {"PAYONCE_ROLE_PASSWORDS__RECOVERY": "its-own", "PAYONCE_ROLE_PASSWORDS__LEDGER": "other"}
+    console = process_environment(shared(passwords), PROCESSES["console"], 1)
+    assert console["PAYONCE_DATABASE_URL"] == "dbname=payonce user=payonce_recovery password=its-own"
+    assert not passwords.keys() & console.keys()
+
+
 def test_a_real_provider_gets_nothing_of_the_simulators():
     environment = shared(WAGES | {"PAYONCE_MPESA__BASE_URL": REAL, "PAYONCE_WAGES__BASE_URL": REAL})
     assert [name for name in environment if name.startswith("PAYONCE_MPESA__")] == ["PAYONCE_MPESA__BASE_URL"]

@@ -9,7 +9,7 @@ from payonce.providers.registry import installed_providers
 from payonce.providers.settings import ConnectorSettings, variable_prefix
 
 # These variables look like a connector's, but they are Payonce's own.
-_OWN_PREFIXES = (variable_prefix("kafka"), variable_prefix("webhooks"))
+_OWN_PREFIXES = tuple(map(variable_prefix, ("kafka", "webhooks", "role_passwords")))
 
 
 def secret_fields(settings_class: type[BaseModel]) -> set[str]:
