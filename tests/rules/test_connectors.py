@@ -1,14 +1,21 @@
 """Which connectors the settings describe, which one a request gets, and what admission stores."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 
+from payonce.ingest.request_bodies import PaymentOrder, payment_request
+from payonce.ingest.routing import Routing
 from payonce.processor.rules.admission import AdmissionContext, admit, conflicting_fields, route_request
 from payonce.providers.interface import InvalidPayment
 from payonce.providers.registry import all_connectors, callback_readers
 from payonce.providers.routing import route
-from payonce.runtime.errors import Fatal
+from payonce.runtime.errors import Fatal, Outage
+from payonce.runtime.http.problems import Problem
 from payonce.schemas.payments import Payment
 from tests.support.adapters import changed, connector, requested
+from tests.support.api import new_id
 from tests.support.rules import NOW, PAID, POLICY, after
 
 URL = "http://127.0.0.1:1"
@@ -133,6 +140,7 @@ def test_a_refund_goes_back_only_through_the_account_that_collected(connectors, 
         ({"payout_shortcode": "600200"}, {"payout"}),
         ({"till_number": "5123456"}, {"collection", "refund"}),
         ({"shortcode": "600200"}, {"payout", "collection", "refund"}),
+        ({"pool": "sellers"}, {"payout", "collection", "refund"}),
         ({"base_url": "http://127.0.0.1:2"}, {"payout", "collection", "refund"}),
     ],
 )
@@ -145,6 +153,8 @@ def test_only_a_change_of_address_or_account_strands_a_payment(change, kinds_tha
 
 def test_a_receipt_is_scoped_to_all_of_mpesa_or_to_one_bank_account():
     accounts = [connector("increase", base_url=URL, source_account_number_id=one) for one in "aab"]
+    moved = connector("increase", base_url="http://127.0.0.1:2", source_account_number_id="a")
+    assert moved.receipt_scope == accounts[0].receipt_scope
     assert PAYBILL.receipt_scope == WAGES.receipt_scope
     assert accounts[0].receipt_scope == accounts[1].receipt_scope != accounts[2].receipt_scope
 
@@ -180,6 +190,9 @@ def test_the_settings_say_which_connectors_there_are(monkeypatch, variables, exp
         (LISTED | {"MPESA_WAGES__BASE_URL": ""}, "set PAYONCE_MPESA_WAGES__BASE_URL"),
         (LISTED | {"MPESA_WAGES__SHORTCODE": "six"}, "PAYONCE_MPESA_WAGES__SHORTCODE"),
         (LISTED | {"MPESA_WAGES__POOL": "two words"}, "PAYONCE_MPESA_WAGES__POOL"),
+        (LISTED | {"MPESA_WAGES__POOLS": "acme"}, "PAYONCE_MPESA_WAGES__POOLS is not a setting"),
+        (LISTED | {"MPESA_WAGES_POOL": "acme"}, "PAYONCE_MPESA_WAGES_POOL is not a setting"),
+        (LISTED | {"MPESA__BASEURL": URL}, "PAYONCE_MPESA__BASEURL is not a setting"),
         ({"CONNECTORS": '["Wages-2"]'}, "PAYONCE_CONNECTORS"),
         ({"CONNECTORS": '["kafka"]'}, "cannot be called kafka"),
     ],
@@ -192,7 +205,36 @@ def test_a_mistake_in_the_settings_is_named(monkeypatch, variables, message):
 
 def test_each_mpesa_connector_has_its_own_callback_url_with_no_banned_word(monkeypatch):
     secrets = {"MPESA__CALLBACK_SECRET": "a" * 16, "MPESA_WAGES__CALLBACK_SECRET": "b" * 16}
-    configure(monkeypatch, LISTED | secrets | {"MPESA__BASE_URL": URL})
+    configure(monkeypatch, LISTED | secrets)  # the first one has been retired, and its callbacks still come
     released, other = sorted(callback_readers())
     assert released == "daraja"
     assert "mpesa" not in other
+
+
+def test_a_bug_in_a_plug_in_refuses_one_request_and_does_not_quote_it(monkeypatch):
+    monkeypatch.setattr(WAGES, "read_counterparty", lambda request: {}[request.counterparty.account])
+    with pytest.raises(InvalidPayment, match="wages failed on this account, with KeyError") as refusal:
+        route(requested("KES"), ALL, "main")
+    assert "254" not in str(refusal.value)
+
+
+def test_an_invalid_change_to_a_payment_is_refused_without_quoting_it():
+    with pytest.raises(ValueError, match="submission") as error:
+        admitted(requested("KES")).changed({"submission": "254700000123" * 100})
+    assert "254700" not in str(error.value)
+
+
+async def test_without_postgres_ingest_neither_respells_an_account_nor_refuses_a_possible_retry():
+    routing = Routing(SimpleNamespace(reachable=False), {one.name: one for one in ALL})
+
+    async def check(**fields):
+        order = PaymentOrder(
+            kind="payout", wallet_id="w", amount="100", counterparty={"account": "0700000123"}, **fields
+        )
+        return await routing.checked("shop", "w", partial(payment_request, order, new_id(), "shop"))
+
+    assert (await check(currency="KES")).counterparty.account == "0700000123"
+    with pytest.raises(Outage):
+        await check(currency="KES", connector="removed")
+    with pytest.raises(Problem, match="EUR"):
+        await check(currency="EUR")

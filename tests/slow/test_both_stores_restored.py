@@ -7,7 +7,7 @@ import pytest
 
 from payonce.local.simulators.client import Simulator
 from tests.support import eventually
-from tests.support.api import demo_merchant, payout
+from tests.support.api import demo_merchant, new_merchant, payout
 from tests.support.disasters import (
     CORE,
     back_up_kafka,
@@ -191,3 +191,26 @@ def test_a_cancel_during_a_hold_does_not_end_a_payout_that_may_have_been_paid(ma
         run(stack, "cases", "approve", case["caseId"], "--as", "operator-2", "--yes")
         merchant.wait_for(one["paymentId"], "cancelled")
     assert times_paid(stack, doubtful) == [0, 0, 0]
+
+
+def test_the_restart_check_asks_about_the_payouts_that_would_go_first(stack):
+    """The oldest ten are a suspended merchant's, and were never sent."""
+    shop, suspended = demo_merchant(stack), new_merchant(stack)
+    waiting, payouts = [shillings() for _ in range(10)], [shillings() for _ in range(8)]
+    run(stack, "providers", "pause", "mpesa")
+    suspended.pay(*waiting)
+    for one in waiting:
+        suspended.wait_for(one["paymentId"], "ready")
+    run(stack, "merchants", "suspend", suspended.id)
+    run(stack, "providers", "resume", "mpesa")
+    stack.stop("processor")
+    shop.pay(*payouts)
+    restore = back_up_both(stack)
+    stack.start(*CORE)
+    wait_until_paid(shop, payouts)
+
+    restore()
+    stack.start(*CORE)
+
+    wait_until_paid(shop, payouts)
+    assert times_paid(stack, [*payouts, *waiting]) == [1] * 8 + [0] * 10

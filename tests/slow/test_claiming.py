@@ -6,14 +6,17 @@ from datetime import timedelta
 
 import pytest
 
+from payonce.increase.submit import IncreaseSubmitter
 from payonce.local.simulators import provider_environment
 from payonce.processor.gauges import measure
+from payonce.providers.connector_store import register
 from payonce.providers.registry import all_connectors
 from payonce.recovery.service import serve
 from payonce.runtime.database import Database, to_json
+from payonce.runtime.migrations import script
 from payonce.runtime.process import Process
 from payonce.schemas.base import utc_now
-from tests.support.adapters import changed
+from tests.support.adapters import changed, connector
 from tests.support.api import new_id
 from tests.support.failover import simulator  # noqa: F401
 from tests.support.in_process import pointed_at, processor, query, request_collection, statuses
@@ -169,3 +172,30 @@ async def test_a_receipt_is_booked_once_in_its_scope_and_direction(settings):
             paid = evidence(payment, "callback", "succeeded", receipt="RCPT1", amount_minor=45000)
             await asyncio.to_thread(produce, settings, "provider-result", to_json(paid).encode(), key="one")
             await reach(settings, status, payment.payment_id)
+    query(settings, script(settings))  # the printed migrations can still run again
+
+
+async def test_a_payment_that_the_plug_in_cannot_prepare_becomes_a_case_and_stops_no_other(
+    settings, monkeypatch
+):
+    freeze = IncreaseSubmitter.freeze
+    monkeypatch.setattr(
+        IncreaseSubmitter, "freeze", lambda self, one: one.description * 1001 or freeze(self, one)
+    )
+    broken, sound = store(settings, waiting("bank", minutes=1, description="x"), waiting("bank"))
+    async with processor(settings):
+        await reach(settings, "escalated", broken)
+        await reach(settings, "succeeded", sound)
+
+
+@pytest.mark.parametrize("change", [{"source_account_number_id": "other"}, {"pool": "sellers"}])
+async def test_a_payment_from_format_one_is_sent_only_from_its_first_account_and_pool(settings, change):
+    own = {"base_url": "http://127.0.0.1:1", "source_account_number_id": "first"}
+    recovery = connector("increase", base_url=own["base_url"])  # it may run without the source account
+    async with (
+        Database(settings.database_url.get_secret_value(), "processor") as database,
+        database.connection() as connection,
+    ):
+        assert "unrecorded" in await register(connection, recovery, to_send=False)
+        assert "unrecorded" in await register(connection, connector("increase", **own))
+        assert "unrecorded" not in await register(connection, connector("increase", **own | change))

@@ -2,7 +2,8 @@
 
 from payonce.providers.interface import AnyConnector
 from payonce.providers.registry import all_connectors
-from payonce.runtime.database import Connection, fetch_all, fetch_value, load_queries
+from payonce.runtime.database import Connection, fetch_all, fetch_one, load_queries
+from payonce.schemas.ids import MAIN_POOL
 
 SQL = load_queries("payonce.providers", "connectors")
 
@@ -11,16 +12,22 @@ SQL = load_queries("payonce.providers", "connectors")
 UNRECORDED_ACCOUNT = "unrecorded"
 
 
-async def register(connection: Connection, connector: AnyConnector) -> list[str]:
-    """Remembers a configured connector. Returns the accounts whose payments it may send and ask about."""
+async def register(connection: Connection, connector: AnyConnector, *, to_send: bool = True) -> list[str]:
+    """Remembers a configured connector. Returns the accounts whose payments it may send.
+
+    Without `to_send`, it returns those that it may ask about, each without its source.
+    """
     current = set(connector.account_digests.values())
     asked = sorted(map(without_source, current))
+    source = min(current).partition(".")[2] if to_send else None
     idempotent = connector.idempotency_window is not None
-    first = await fetch_value(
-        connection, SQL["register"], name=connector.name, idempotent=idempotent, accounts=asked
-    )
-    unrecorded = [UNRECORDED_ACCOUNT] if first == asked else []
-    return [*current, *connector.settings.former_accounts, *unrecorded]
+    own = {"name": connector.name, "idempotent": idempotent, "accounts": asked, "source": source}
+    first = await fetch_one(connection, SQL["register"], **own) or {}
+    # Every wallet in format 1 is in the main pool.
+    same_source = not to_send or (first["first_source"] == source and connector.pool == MAIN_POOL)
+    unrecorded = [UNRECORDED_ACCOUNT] if first["first_accounts"] == asked and same_source else []
+    accounts = [*current, *connector.settings.former_accounts, *unrecorded]
+    return accounts if to_send else list(map(without_source, accounts))
 
 
 def without_source(account: str) -> str:

@@ -17,7 +17,7 @@ from payonce.providers.settings import ConnectorSettings
 from payonce.runtime.database import Database
 from payonce.runtime.settings import Settings
 from payonce.schemas.evidence import Evidence, Finding, Notice
-from payonce.schemas.ids import derive_id
+from payonce.schemas.ids import MAIN_POOL, derive_id
 from payonce.schemas.payments import Payment
 from payonce.schemas.requests import Counterparty, Kind, PaymentRequested
 
@@ -188,7 +188,9 @@ class Connector(ABC, Generic[S]):
 
         The default is one account. Return `self.provider` if receipts are unique across the provider.
         """
-        return f"{self.provider}/{self.account_digests[Kind.COLLECTION]}"
+        account = (*self.account(Kind.COLLECTION), self.source_account())
+        # The address is used only if nothing else names the account, because an address can move.
+        return f"{self.provider}/{_digest(*account) if any(account) else _digest(self.settings.base_url)}"
 
     @property
     def configured(self) -> bool:
@@ -216,10 +218,11 @@ class Connector(ABC, Generic[S]):
     def account_digests(self) -> Mapping[Kind, str]:
         """What admission stores in `Payment.provider_account`, by kind.
 
-        If there is a source account, a dot and the digest of that account follow.
+        What only sending depends on follows a dot: the source account, and the pool unless it is `main`.
         """
         address = (self.settings.base_url or "").rstrip("/")
-        source = f".{_digest(self.source_account())}" if self.source_account() else ""
+        has_source = self.source_account() or self.pool != MAIN_POOL
+        source = f".{_digest(self.source_account(), self.pool)}" if has_source else ""
         return {
             kind: _digest(self.provider, address, str(kind is Kind.PAYOUT), *self.account(kind)) + source
             for kind in Kind

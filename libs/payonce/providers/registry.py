@@ -49,12 +49,7 @@ def all_connectors() -> Connectors:
     A provider that no connector uses gets an unconfigured one under its own name. With it, a processor that
     lacks a provider's settings can still admit a payment, which then waits for a processor that has them.
     """
-    listed = load(ConnectorList).connectors
-    _require_listed(listed)
-    connectors = {name: _connector(name) for name in sorted({*listed, *installed_providers()})}
-    for name in listed:
-        if not connectors[name].configured:
-            raise Fatal(f"PAYONCE_CONNECTORS lists {name}, so set {variable_prefix(name)}BASE_URL.")
+    connectors = _every_connector()
     in_use = {connector.provider for connector in connectors.values() if connector.configured}
     return {
         name: connector
@@ -70,7 +65,7 @@ def configured_connectors() -> Connectors:
 def callback_readers() -> Mapping[str, CallbackReader]:
     """By the NAME in `/callbacks/NAME/...`."""
     readers: dict[str, CallbackReader] = {}
-    for connector in all_connectors().values():
+    for connector in _every_connector().values():
         if reader := connector.callback_reader():
             if connector.callback_name in readers:
                 raise Fatal(
@@ -88,6 +83,31 @@ async def open_sessions(settings: Settings, database: Database) -> AsyncIterator
             name: await stack.enter_async_context(connector.open(settings, database))
             for name, connector in configured_connectors().items()
         }
+
+
+def _every_connector() -> Connectors:
+    listed = load(ConnectorList).connectors
+    _require_listed(listed)
+    connectors = {name: _connector(name) for name in sorted({*listed, *installed_providers()})}
+    _require_known_settings(connectors)
+    for name in listed:
+        if not connectors[name].configured:
+            raise Fatal(f"PAYONCE_CONNECTORS lists {name}, so set {variable_prefix(name)}BASE_URL.")
+    return connectors
+
+
+def _require_known_settings(connectors: Connectors) -> None:
+    """A misspelt POOL, KINDS or BASE_URL could send payments through the wrong account."""
+    given = {variable.upper() for variable, value in os.environ.items() if value}
+    for name, connector in connectors.items():
+        prefix = variable_prefix(name)
+        fields = [field.upper() for field in type(connector.settings).model_fields]
+        unknown = {
+            one for one in given if one.startswith(prefix) and one[len(prefix) :].split("__")[0] not in fields
+        }
+        unknown |= given & {prefix[:-1] + field for field in fields}  # one underscore in place of two
+        if unknown:
+            raise Fatal(f"{min(unknown)} is not a setting. After {prefix} comes one of {', '.join(fields)}.")
 
 
 def _connector(name: str) -> AnyConnector:

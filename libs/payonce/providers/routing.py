@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from payonce.providers.interface import AnyConnector, InvalidPayment
 from payonce.schemas.money import format_minor
-from payonce.schemas.requests import Kind, PaymentRequested
+from payonce.schemas.requests import Counterparty, Kind, PaymentRequested
 
 
 def choose_connector(
@@ -74,10 +74,22 @@ def check(request: PaymentRequested, connector: AnyConnector) -> PaymentRequeste
             "amount_out_of_range", "amountMinor", f"A {kind} must be from {least} to {most}."
         )
 
-    counterparty = connector.read_counterparty(request)
+    counterparty = normal_counterparty(request, connector)
     if counterparty is request.counterparty:
         return request
     return request.model_copy(update={"counterparty": counterparty})
+
+
+def normal_counterparty(request: PaymentRequested, connector: AnyConnector) -> Counterparty:
+    """If a plug-in has a bug, only this request is refused. Otherwise one record could stop the processor."""
+    try:
+        return connector.read_counterparty(request)
+    except InvalidPayment:
+        raise
+    except Exception as error:
+        # We give only the error's name, because its text may quote the account.
+        detail = f"The plug-in of {connector.name} failed on this account, with {type(error).__name__}."
+        raise InvalidPayment("invalid_account", "counterparty.account", detail) from None
 
 
 def route(

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, with_config
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
@@ -42,8 +42,9 @@ class Model(BaseModel):
 def _changes_validator(model: type[Model]) -> TypeAdapter[dict[str, object]]:
     """Validating only the changed fields takes a fraction of the time that the whole model does."""
     fields = {name: field.rebuild_annotation() for name, field in model.model_fields.items()}
-    changes = TypedDict("changes", fields, total=False)  # type: ignore[misc]
-    return TypeAdapter(cast(Any, with_config(hide_input_in_errors=True)(changes)))
+    changes: Any = TypedDict("changes", fields, total=False)  # type: ignore[misc]
+    # pydantic takes this setting only from the outermost type, and refuses it if that is a TypedDict.
+    return TypeAdapter(cast(Any, changes) | None, config=ConfigDict(hide_input_in_errors=True))
 
 
 class Event(Model):

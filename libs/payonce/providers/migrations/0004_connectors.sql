@@ -3,7 +3,8 @@
 create table if not exists connectors (
     name           text primary key,
     idempotent     boolean not null,
-    first_accounts text[] not null -- its account digests when it was first seen
+    first_accounts text[] not null, -- its account digests when it was first seen, without their sources
+    first_source   text -- the rest of those digests, which only a processor is sure to know
 );
 
-grant select, insert, update (idempotent) on connectors to payonce_processor, payonce_recovery;
+grant select, insert, update (idempotent, first_source) on connectors to payonce_processor, payonce_recovery;

@@ -22,6 +22,7 @@ from payonce.schemas.requests import PaymentRequested
 
 T = TypeVar("T")
 
+_CONNECTOR_ERRORS = frozenset({"connector_required", "unknown_connector"})
 _FRESH_SECONDS = 10  # a pool never changes, but a wallet can be opened in another currency
 
 
@@ -34,29 +35,40 @@ class Routing:
     async def checked(self, merchant_id: str, wallet_id: str, build: Callable[[Check], T]) -> T:
         """Calls `build`, which makes requests for this wallet and passes each through the check."""
         pools = await self._pools_of(merchant_id, wallet_id)
-        refused: list[str] = []
+        refused: dict[str, str] = {}  # each payment's error code
         admitted: Collection[str] = ()
 
         def check(request: PaymentRequested) -> PaymentRequested:
             if request.payment_id in admitted:
                 return request
             try:
-                return route(request, self._connectors, pools.get(request.currency))[0]
-            except InvalidPayment:
-                refused.append(request.payment_id)
+                normal, _ = route(request, self._connectors, pool := pools.get(request.currency))
+            except InvalidPayment as error:
+                refused[request.payment_id] = error.code
                 raise
+            # Without the pool, we do not know whose spelling of the account is the right one.
+            return normal if pool else request
 
         try:
             return build(check)
         except Problem:
-            # It may be a retry of a payment that was admitted before the connectors changed. If we refused
-            # that, the merchant would think that it was not paid, and might send it again under a new id.
-            if refused and self._database.reachable:
-                with contextlib.suppress(Outage):
-                    admitted = await admitted_ids(self._database, merchant_id, refused)
-            if not admitted:
+            if not (admitted := await self._admitted_among(merchant_id, refused)):
                 raise
         return build(check)
+
+    async def _admitted_among(self, merchant_id: str, refused: Mapping[str, str]) -> Collection[str]:
+        """Finds the retries of payments that were admitted before the connectors changed.
+
+        If we refused such a retry, the merchant would think that it was not paid, and might use a new id.
+        """
+        try:
+            if refused and not self._database.reachable:
+                raise Outage("Postgres is away, so Payonce cannot tell whether this request is a retry")
+            return await admitted_ids(self._database, merchant_id, list(refused)) if refused else ()
+        except Outage:
+            if not _CONNECTOR_ERRORS.isdisjoint(refused.values()):
+                raise
+            return ()
 
     async def _pools_of(self, merchant_id: str, wallet_id: str) -> Mapping[str, str]:
         fresh_until, pools = self._pools.get((merchant_id, wallet_id), (0, {}))

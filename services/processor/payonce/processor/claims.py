@@ -5,7 +5,7 @@ from typing import Any
 
 from payonce.processor.restart_check import RestartCheck
 from payonce.processor.rules.fairness import Submissions, equal_shares, in_turns
-from payonce.processor.rules.lifecycle import cancel, claim
+from payonce.processor.rules.lifecycle import cancel, claim, escalate_unsent
 from payonce.processor.rules.steps import Policy
 from payonce.processor.store import Payments
 from payonce.providers.connector_store import register
@@ -13,6 +13,7 @@ from payonce.providers.interface import Session, Submitter
 from payonce.providers.turns import Turn, begin_turn, end_turn
 from payonce.runtime.database import Connection, fetch_all, fetch_one, load_queries
 from payonce.runtime.outbox import Change
+from payonce.runtime.telemetry import log
 from payonce.schemas.base import utc_now
 from payonce.schemas.payments import Payment, Status
 from payonce.schemas.requests import Kind
@@ -91,7 +92,16 @@ class Claimer:
     def _claim_one(self, payment: Payment, holder: str, now: datetime, *, cancelled: bool) -> Payment | None:
         window = self._connector.idempotency_window
         stopped = cancel(payment, now) if cancelled else None
-        return stopped or claim(payment, holder, self._submitter.freeze, window, now, self._policy)
+        try:
+            return stopped or claim(payment, holder, self._submitter.freeze, window, now, self._policy)
+        except Exception as error:
+            # `freeze` failed or returned too much. Raising would stop all payments, after each restart too.
+            log.error(
+                "the plug-in could not prepare a payment",
+                paymentId=payment.payment_id,
+                cause=type(error).__name__,
+            )
+            return escalate_unsent(payment, "adapter_error", now)
 
     async def _what_may_go(
         self, connection: Connection, turn: Turn, *, outgoing: bool

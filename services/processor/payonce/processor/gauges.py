@@ -17,7 +17,7 @@ _UNRESOLVED = Gauge("payonce_unresolved_payments", "Payments that are not final"
 _OLDEST = Gauge("payonce_oldest_payment_seconds", "Time since the oldest of them was admitted", ["status"])
 _STRANDED = Gauge(
     "payonce_stranded_payments",
-    "Unresolved payments whose connector is missing, or now has another URL or account",
+    "Unresolved payments whose connector is missing, or now has another URL, account or pool",
     ["provider"],
 )
 _WARNING = "stranded payments"
@@ -46,7 +46,9 @@ def _report_stranded(
     for (name, account), count in stranded.items():
         counts[name] += count
         cause = (
-            f"has another URL or account than they had ({account})" if name in configured else "is not set up"
+            f"has another URL, account or pool than they had ({account})"
+            if name in configured
+            else "is not set up"
         )
         sentences.append(f"Payments that wait because the connector {name} {cause}: {count:,}.")
     _STRANDED.clear()

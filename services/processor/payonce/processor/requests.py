@@ -24,6 +24,7 @@ from payonce.processor.store import Payments
 from payonce.processor.unsent_holds import holders
 from payonce.providers.interface import AnyConnector, InvalidPayment
 from payonce.providers.registry import Connectors
+from payonce.providers.routing import normal_counterparty
 from payonce.runtime.database import (
     Connection,
     execute,
@@ -44,6 +45,9 @@ from payonce.schemas.topics import Topic
 SQL = load_queries("payonce.processor", "admission")
 _SWEEP_PAGE = 1000
 _CONFLICT = "conflict"
+# If a held payment's wallet was lost and the payment proves paid, the ledger opens the wallet in this pool.
+# No connector is in it, so a wrong guess cannot let a merchant spend another pool's money.
+UNKNOWN_POOL = "unknown"
 
 
 async def take_requests(
@@ -167,9 +171,12 @@ class _Admission:
 
     def _with_normal_account(self, request: PaymentRequested, first: Payment) -> PaymentRequested:
         """Spells its account as the first payment's is spelt, even if the limits have changed since."""
-        if connector := self.connectors.get(first.connector):
+        own = self.connectors.get(first.connector)
+        for connector in (
+            [own] if own else [one for one in self._candidates if request.currency in one.limits]
+        ):
             with suppress(InvalidPayment):
-                return request.model_copy(update={"counterparty": connector.read_counterparty(request)})
+                return request.model_copy(update={"counterparty": normal_counterparty(request, connector)})
         return request
 
     def _take_request(self, record: Record[Any], request: PaymentRequested) -> None:
@@ -189,6 +196,8 @@ class _Admission:
         failure = failure_reason(request, connector, context) if held_by and not context.taken else None
         asked_at = record.written_at(self.now)
         payment = admit(request, connector, context, asked_at, self.now, self.policy, may_fail=not failure)
+        if context.pool is None and len({one.pool for one in self._candidates}) > 1:
+            payment = payment.changed({"pool": UNKNOWN_POOL})
         self.payments.record(payment.payment_id, payment)
         if held_by and failure:
             self.payments.record(payment.payment_id, payment := hold(payment, held_by, self.now, failure))

@@ -14,7 +14,7 @@ from payonce.processor.store import read_snapshot
 from payonce.processor.unsent_holds import SQL
 from payonce.providers.connector_store import register
 from payonce.providers.findings import Reason
-from payonce.providers.gate_store import observe_queries
+from payonce.providers.gate_store import observe_queries, read_gate
 from payonce.providers.interface import Session
 from payonce.providers.queries import UNANSWERED, ask_about
 from payonce.providers.turns import may_query
@@ -52,11 +52,13 @@ class RestartCheck:
         await self.needed.wait()
         async with reading(self._database, "processor") as connection:
             accounts = await register(connection, self._session.connector)
+            last_merchant = (await read_gate(connection, self._name)).last_merchant
             rows = await fetch_all(
                 connection,
                 SQL["first_to_send"],
                 connector=self._name,
                 accounts=accounts,
+                last_merchant=last_merchant,
                 limit=_PAYOUTS_TO_ASK_ABOUT,
             )
         first = [read_snapshot(row["snapshot"]) for row in rows]

@@ -128,7 +128,7 @@ class Checker:
             return
         async with self._database.connection() as connection:
             if not self._accounts:
-                self._accounts = set(map(without_source, await register(connection, self._session.connector)))
+                self._accounts = set(await register(connection, self._session.connector, to_send=False))
             due = await fetch_value(connection, SQL["anything_due"], connector=self._name, now=utc_now())
         jobs = await self._take_jobs(room) if due else None
         if jobs is None:

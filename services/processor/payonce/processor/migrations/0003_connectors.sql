@@ -7,14 +7,20 @@ alter table payments
 create or replace function priority(kind text, batch_id uuid) returns int language sql immutable
 return case when kind = 'collection' then 0 when batch_id is null then 1 else 2 end;
 
-drop index if exists payments_to_claim;
-create index if not exists payments_in_queue on payments (provider, merchant_id, priority(kind, batch_id), claim_at)
+-- Both indexes keep their names, so that running the first migration again does not build the old ones.
+do $$
+begin
+    if pg_get_indexdef('payments_to_claim'::regclass) not like '%merchant_id%' then
+        drop index payments_to_claim, payments_by_receipt;
+    end if;
+end $$;
+
+create index if not exists payments_to_claim on payments (provider, merchant_id, priority(kind, batch_id), claim_at)
     where claim_at is not null;
 
 -- A receipt is booked once in its scope, and once in each direction. The index leaves out a receipt that only
 -- an operator gave: it can pass to another payment, and a catch-up may meet the two in either order.
-drop index if exists payments_by_receipt;
-create unique index if not exists payments_by_scoped_receipt
+create unique index if not exists payments_by_receipt
     on payments (receipt, coalesce(receipt_scope, provider), (kind = 'collection'),
                  (case when not proven then payment_id end)) nulls not distinct
     where receipt is not null;

@@ -71,6 +71,11 @@ def claim(
     )
 
 
+def escalate_unsent(payment: Payment, reason: str, now: datetime) -> Payment:
+    """Hands a payment that cannot be claimed to a person."""
+    return Transition(payment, now, StepEvent.ESCALATION, {}).to(Status.ESCALATED, reason)
+
+
 def hold(payment: Payment, held_by: str, now: datetime, refusal: str | None = None) -> Payment:
     """Hands a waiting payment to a person, because its next attempt may have been made before a restore.
 

@@ -36,10 +36,16 @@ update providers.unsent_holds set paused_at = %(now)s, covers_until = null where
 update providers.unsent_holds set covers_until = %(now)s where covers_until is null and paused_at < %(read_to)s
 
 -- name: first_to_send
-select snapshot::text, database_start() from payments
-where provider = %(connector)s and claim_at is not null and kind <> 'collection'
-  and provider_account = any(%(accounts)s)
-order by kind <> 'payout', claim_at limit %(limit)s
+-- These must be the payouts that claims.sql would take first, because those went first in any lost time too.
+select snapshot::text, database_start() from payments join (
+    select payment_id,
+           row_number() over (partition by merchant_id, kind order by priority(kind, batch_id), claim_at) as place
+    from payments
+    where provider = %(connector)s and claim_at is not null and kind <> 'collection'
+      and provider_account = any(%(accounts)s)
+      and merchant_id not in (select merchant_id from directory.suspended_merchants)
+) as queued using (payment_id)
+order by kind <> 'payout', place, merchant_id <= %(last_merchant)s, merchant_id limit %(limit)s
 
 -- name: unanswered
 select snapshot::text from payments
