@@ -4,6 +4,7 @@ from payonce.providers.interface import AnyConnector
 from payonce.providers.registry import all_connectors
 from payonce.runtime.database import Connection, fetch_all, fetch_one, load_queries
 from payonce.schemas.ids import MAIN_POOL
+from payonce.schemas.requests import Kind
 
 SQL = load_queries("payonce.providers", "connectors")
 
@@ -15,19 +16,36 @@ UNRECORDED_ACCOUNT = "unrecorded"
 async def register(connection: Connection, connector: AnyConnector, *, to_send: bool = True) -> list[str]:
     """Remembers a configured connector. Returns the accounts whose payments it may send.
 
-    Without `to_send`, it returns those that it may ask about, each without its source.
+    Without `to_send`, it returns those that it may ask about.
     """
-    current = set(connector.account_digests.values())
-    asked = sorted(map(without_source, current))
-    source = min(current).partition(".")[2] if to_send else None
+    source = connector.account_digests[Kind.PAYOUT].partition(".")[2] if to_send else None
     idempotent = connector.idempotency_window is not None
-    own = {"name": connector.name, "idempotent": idempotent, "accounts": asked, "source": source}
+    own = {
+        "name": connector.name,
+        "idempotent": idempotent,
+        "accounts": _current(connector),
+        "source": source,
+    }
     first = await fetch_one(connection, SQL["register"], **own) or {}
+    askable = askable_accounts(connector, first["first_accounts"])
+    if not to_send:
+        return askable
+    accounts = [*connector.account_digests.values(), *connector.settings.former_accounts]
     # Every wallet in format 1 is in the main pool.
-    same_source = not to_send or (first["first_source"] == source and connector.pool == MAIN_POOL)
-    unrecorded = [UNRECORDED_ACCOUNT] if first["first_accounts"] == asked and same_source else []
-    accounts = [*current, *connector.settings.former_accounts, *unrecorded]
-    return accounts if to_send else list(map(without_source, accounts))
+    if UNRECORDED_ACCOUNT in askable and (first["first_source"], connector.pool) == (source, MAIN_POOL):
+        accounts.append(UNRECORDED_ACCOUNT)
+    return accounts
+
+
+def askable_accounts(connector: AnyConnector, first_accounts: list[str] | None) -> list[str]:
+    """The accounts, without their sources, whose payments the provider knows under these settings."""
+    current = _current(connector)
+    unrecorded = [UNRECORDED_ACCOUNT] if first_accounts in (None, current) else []
+    return [*current, *map(without_source, connector.settings.former_accounts), *unrecorded]
+
+
+def _current(connector: AnyConnector) -> list[str]:
+    return sorted({without_source(digest) for digest in connector.account_digests.values()})
 
 
 def without_source(account: str) -> str:

@@ -5,7 +5,7 @@ The present account's list or statement cannot be expected to have them, so thei
 
 import json
 
-from payonce.providers.connector_store import UNRECORDED_ACCOUNT, without_source
+from payonce.providers.connector_store import askable_accounts
 from payonce.providers.registry import Connectors
 from payonce.reconciliation.workspace import Workspace
 
@@ -13,12 +13,7 @@ from payonce.reconciliation.workspace import Workspace
 async def find_changed_accounts(work: Workspace, connectors: Connectors) -> dict[str, int]:
     """Fills the table `account_changed`. Returns how many of each connector's are in the run's range."""
     first_accounts = {row["name"]: row["first_accounts"] for row in await work.fetch("first_accounts")}
-    accounts = {}
-    for name, connector in connectors.items():
-        # The rule of `connector_store.register`. A reconciliation must not register its own settings.
-        current = sorted(map(without_source, set(connector.account_digests.values())))
-        unrecorded = [UNRECORDED_ACCOUNT] if first_accounts.get(name, current) == current else []
-        accounts[name] = [*current, *map(without_source, connector.settings.former_accounts), *unrecorded]
+    accounts = {name: askable_accounts(one, first_accounts.get(name)) for name, one in connectors.items()}
     await work.run("find_changed_accounts", accounts=json.dumps(accounts))
     await work.analyze("account_changed")
     return {row["connector"]: row["count"] for row in await work.fetch("count_changed_accounts")}

@@ -1,6 +1,5 @@
 """Replays the topics into a run's tables, parsing only the fields that are compared."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -19,12 +18,13 @@ from payonce.schemas.dead_letters import DeadLetter
 from payonce.schemas.evidence import Evidence, Outcome
 from payonce.schemas.ids import Slug, Uuid
 from payonce.schemas.money import AmountMinor, Currency
+from payonce.schemas.payments import FINAL, Status
 from payonce.schemas.topics import Topic
 
 M = TypeVar("M", bound=Model)
 Rows = Iterator[tuple[object, ...]]
 
-_BOOKED = re.compile(rb'"status": ?"(?:funding|succeeded|failed|cancelled)"')
+_BOOKED = FINAL | {Status.FUNDING}
 
 
 class _Money(Model):
@@ -88,7 +88,7 @@ class Replay:
 
     async def load_history(self) -> None:
         """Reads to each topic's present end, since a payment in the range may have changed after it."""
-        endings = {row["ending"].encode() for row in await self.work.fetch("unresolved_endings")}
+        endings = {row["ending"] for row in await self.work.fetch("unresolved_endings")}
         await self._load(Topic.PAYMENT_REQUESTED, "requests", self._requests)
         await self._load(Topic.PROMPT_REQUESTED, "requests", self._requests)
         await self._load(Topic.PAYMENT_STATUS, "statuses", lambda _, batch: self._statuses(batch, endings))
@@ -136,7 +136,7 @@ class Replay:
                 *(one.merchant_id, one.wallet_id, one.kind, one.currency),
             )
 
-    def _statuses(self, messages: list[Message], unresolved_endings: set[bytes]) -> Rows:
+    def _statuses(self, messages: list[Message], unresolved_endings: set[str]) -> Rows:
         """Keeps the snapshots that the ledger books, and all snapshots of payments that are still unresolved.
 
         We recognise an unresolved payment by the last four characters of its id. That keeps the set small
@@ -144,12 +144,9 @@ class Replay:
         """
         stored = self.work.positions["processor", Topic.PAYMENT_STATUS]
         booked = self.work.positions["ledger", Topic.PAYMENT_STATUS]
-        wanted = [
-            message
-            for message in messages
-            if _BOOKED.search(message.value() or b"") or (message.key() or b"")[-4:] in unresolved_endings
-        ]
-        for one, message in _parsed(_Status, wanted):
+        for one, message in _parsed(_Status, messages):
+            if one.status not in _BOOKED and one.payment_id[-4:] not in unresolved_endings:
+                continue
             yield (
                 *(one.payment_id, one.amount_minor, one.version),
                 *(_was_read(message, stored), _was_read(message, booked), self._in_range(message)),
