@@ -11,7 +11,15 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from payonce.local.simulators.client import Simulator
 from payonce.local.stack import Stack
 from tests.support import eventually
-from tests.support.api import batch_body, demo_merchant, new_id, payonce, payout, recovery_client
+from tests.support.api import (
+    batch_body,
+    demo_merchant,
+    ledger_client,
+    new_id,
+    payonce,
+    payout,
+    recovery_client,
+)
 from tests.support.disasters import (
     CORE,
     back_up_kafka,
@@ -199,6 +207,10 @@ def test_after_a_planned_move_even_an_empty_database_comes_back_whole(stores, ma
     merchant.pay(*payouts, disputed := shillings("wrong_amount"))
     wait_until_paid(merchant, payouts)
     merchant.wait_for(disputed["paymentId"], "escalated")
+    with ledger_client(stack) as ledger:
+        wallet = {"merchantId": merchant.id, "walletId": "old", "currency": "KES"}
+        ledger.post("/api/Wallets", json=wallet | {"pool": "wages"}).raise_for_status()
+    run(stack, "wallets", "close", merchant.id, "old", "KES")
     eventually(lambda: cases(stack) and merchant.wallet("KES")["pendingMinor"] == 100_00)
 
     with stores.corner() as (empty_url, prefix):
@@ -214,7 +226,8 @@ def test_after_a_planned_move_even_an_empty_database_comes_back_whole(stores, ma
         run(stack, "rebuild-topics", env=elsewhere)
         environment = stack.environment | elsewhere | {"PAYONCE_DATABASE_URL": empty_url}
         with Stack(stack.folder.path / "other", processes=CORE, environment=environment) as other:
-            for table in ("processor.payments", "ledger.journals", "ledger.wallets", "recovery.cases"):
+            books = ("ledger.journals", "ledger.wallets", "ledger.wallet_status_changes")
+            for table in ("processor.payments", "recovery.cases", *books):
                 rows = f"select to_jsonb(t) from {table} t where merchant_id = 'demo' order by 1"
                 theirs, ours = query(other.settings, rows), query(stack.settings, rows)
                 assert ours and theirs == ours, table
@@ -276,7 +289,7 @@ def test_a_topic_that_an_administrator_made_must_keep_its_records(stores, settin
 
 
 def test_an_open_transaction_upstream_is_reported_as_a_stall(make_stack):
-    stack = make_stack(processes=CORE)
+    stack = make_stack(processes=[*CORE, "console"])
     merchant, held_up = demo_merchant(stack), payout()
     upstream = open_transaction(stack.settings.kafka, "payment-requested")
     merchant.pay(held_up)

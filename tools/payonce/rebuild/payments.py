@@ -8,7 +8,8 @@ from payonce.schemas.payments import FINAL, Payment, Step
 from payonce.schemas.requests import PaymentRequested, Terms
 
 _TERMS = tuple(Terms.model_fields)
-_FIXED = (*_TERMS, "provider", "created_at", "expires_at", "original_receipt", "has_case")
+_ROUTE = ("connector", "provider_account", "pool", "receipt_scope")
+_FIXED = (*_TERMS, *_ROUTE, "created_at", "expires_at", "original_receipt", "has_case")
 
 
 def request_of(payment: Payment) -> PaymentRequested:

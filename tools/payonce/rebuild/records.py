@@ -15,7 +15,7 @@ from payonce.runtime.database import Connection, load_queries
 from payonce.schemas.base import Event
 from payonce.schemas.dead_letters import DeadLetter
 from payonce.schemas.directory import DirectoryEvent, DirectoryRecord
-from payonce.schemas.ledger import Journal, Noted, Refusal, WalletOpened
+from payonce.schemas.ledger import Journal, Noted, Refusal, WalletOpened, WalletStatusChanged
 from payonce.schemas.requests import BatchCancelRequested, PaymentCancelRequested
 from payonce.schemas.topics import Topic
 
@@ -68,6 +68,10 @@ def _wallets(row: DictRow, now: datetime) -> DatedRecords:
     yield Topic.LEDGER_RESULT, WalletOpened(**row), row["at"]
 
 
+def _wallet_status_changes(row: DictRow, now: datetime) -> DatedRecords:
+    yield Topic.LEDGER_RESULT, WalletStatusChanged(**row), row["at"]
+
+
 def _journals(row: DictRow, now: datetime) -> DatedRecords:
     yield Topic.LEDGER_RESULT, Journal(**row), row["at"]
 
@@ -95,6 +99,7 @@ _SOURCES = (
     ("approved_cases", _approved_cases, {Topic.PROVIDER_RESULT}),
     ("wallets", _wallets, {Topic.LEDGER_RESULT}),
     ("journals", _journals, {Topic.LEDGER_RESULT}),
+    ("wallet_status_changes", _wallet_status_changes, {Topic.LEDGER_RESULT}),
     ("unbooked", _unbooked, {Topic.LEDGER_RESULT}),
     ("directory", _directory, {Topic.DIRECTORY}),
 )

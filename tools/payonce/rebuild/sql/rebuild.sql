@@ -57,7 +57,11 @@ select snapshot::text from recovery.cases order by opened_at
 select snapshot::text from recovery.cases where status = 'open' and snapshot -> 'proposal' ->> 'approvedBy' is not null
 
 -- name: wallets
-select merchant_id, wallet_id, currency, opened_at as at from ledger.wallets
+select merchant_id, wallet_id, currency, pool, opened_at as at from ledger.wallets
+
+-- name: wallet_status_changes
+select merchant_id, wallet_id, currency, version, status, sequence, at, actor from ledger.wallet_status_changes
+order by at
 
 -- name: journals
 select merchant_id, wallet_id, currency, sequence, at, kind, amount_minor, to_json(entries) as entries,
