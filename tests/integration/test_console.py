@@ -345,6 +345,7 @@ def test_each_connector_has_its_own_card_pause_and_cases_even_after_it_is_remove
     assert re.search(r"^Connector +wages$", status.stdout, re.MULTILINE)
 
     filters = {"provider=wages": True, "provider=mpesa": False, "amount=1200": True, "amount=1200.01": False}
+    filters |= {"currency=KES&amount=1200": True, "currency=USD": False}
     assert {query: "Wanjiru" in first.get(f"/cases?{query}") for query in filters} == filters
     page = first.get(f"/payments/{case['paymentId']}")
     assert "Short code" in page and "Not in the console" not in page
@@ -356,6 +357,11 @@ def test_each_connector_has_its_own_card_pause_and_cases_even_after_it_is_remove
         assert '<option value="wages">' in without_wages.get("/cases")
         page = without_wages.get(f"/payments/{case['paymentId']}")
     assert "Wanjiru" in page and "Not in the console" in page and "Attempt 1 was claimed" in page
+
+
+def test_recoverys_address_leads_a_browser_to_the_console(stack):
+    page = httpx.get(f"{stack.recovery_url}/cases?view=mine", follow_redirects=True, trust_env=False)
+    assert page.url == f"{stack.console_url}/sign-in?next=%2Fcases%3Fview%3Dmine"
 
 
 def test_without_recovery_the_console_changes_no_case_but_can_still_pause(stack, merchant, first):

@@ -18,7 +18,9 @@ def test_a_wrong_password_is_tried_once_and_a_rolling_restart_puts_it_right(make
             environment[CREDENTIAL] = "ZXhwaXJlZA=="
 
     stack = make_stack(
-        processes=["ingest", "processor", "recovery", "ledger"], copies={"processor": 2}, configure=configure
+        processes=["ingest", "processor", "recovery", "console", "ledger"],
+        copies={"processor": 2},
+        configure=configure,
     )
     shop = Shop(stack)
 
@@ -40,7 +42,7 @@ def test_a_wrong_password_is_tried_once_and_a_rolling_restart_puts_it_right(make
     shop.ends(shop.send("push"), "succeeded", moved=1)
     listed = payonce("providers", "list", stack=stack, env={"COLUMNS": "500"}).stdout
     assert "Stopped. The initiator's password is wrong" in listed
-    with closing(Operator(stack.recovery_url, stack.operator_keys[0])) as operator:
+    with closing(Operator(stack.console_url, stack.operator_keys[0])) as operator:
         page = operator.get("/")
     assert "Stopped: password refused" in page and "have the initiator unlocked" in page
     assert 'action="/providers/mpesa/resume"' in page

@@ -21,7 +21,7 @@ _WAIT_FOR_KAFKA_SECONDS = 5
 # but it needs Postgres 17.
 _LONGEST_CHANGE_SECONDS = 60
 # These topics' events are made with `model_copy`, which skips validation, so we validate them here.
-_MADE_BY_COPYING = (Topic.PAYMENT_STATUS, Topic.ESCALATED)
+_MADE_BY_COPYING = (Topic.ESCALATED,)
 
 
 class Change:

@@ -26,7 +26,7 @@ def least_minor(amount: Decimal, currencies: Collection[str]) -> int:
     if len(places) > 1:
         detail = (
             f"These cases are in {', '.join(sorted(currencies))}, which have different numbers of decimals. "
-            "To filter by amount, choose a connector too."
+            "To filter by amount, choose a currency too."
         )
         raise Problem(422, "invalid_field", detail)
     return min(math.ceil(amount.scaleb(max(places, default=0))), MAX_AMOUNT_MINOR)

@@ -23,7 +23,7 @@ from payonce.schemas.base import Label, Remark, Version, utc_now
 from payonce.schemas.cases import Case
 from payonce.schemas.evidence import Verdict
 from payonce.schemas.ids import Slug, Uuid, short_code
-from payonce.schemas.money import from_minor
+from payonce.schemas.money import Currency, from_minor
 from payonce.schemas.payments import HELD_AFTER_RESTORE
 from payonce.schemas.requests import Kind
 
@@ -53,6 +53,7 @@ class _CaseQuery(BaseModel):
     merchant: Slug | None = None
     owner: Slug | None = None
     kind: Kind | None = None
+    currency: Currency | None = None
     since: _LocalTime | None = None
     until: _LocalTime | None = None
     amount: Annotated[Decimal, BeforeValidator(read_amount)] | None = None
@@ -66,6 +67,7 @@ class _CaseQuery(BaseModel):
             provider=self.provider,
             merchant_id=self.merchant,
             kind=self.kind,
+            currency=self.currency,
             owner=visit.operator if self.view == "mine" else self.owner,
             unassigned=self.view == "unassigned" or None,
             awaiting_approval=self.view == "approval" or None,
@@ -113,11 +115,14 @@ async def queue(visit: SignedIn) -> Response:
     # A connector that was removed may still have open cases.
     with_cases = [row["connector"] for row in await visit.rows("recovery", "connectors_with_open_cases")]
     tallies = [dict(tally) for tally in await visit.case_service.tally(wanted)]
+    supported = (code for one in visit.console.connectors.connectors.values() for code in one.limits)
+    currencies = {*supported, *(tally["currency"] for tally in tallies), asked.currency}
     return visit.page(
         "cases",
         asked=asked,
         page=await visit.case_service.find(wanted, PageRequest(PAGE_SIZE, asked.cursor)),
         tallies=tallies,
+        currencies=sorted(filter(None, currencies)),
         connectors=sorted(filter(None, {*visit.console.connectors.connectors, *with_cases, asked.provider})),
         count=sum(tally["count"] for tally in tallies),
         filtered=bool(asked.model_fields_set - {"view", "cursor"}),

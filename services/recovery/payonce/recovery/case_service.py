@@ -21,7 +21,7 @@ from payonce.schemas.base import Label, Model, utc_now
 from payonce.schemas.cases import Case
 from payonce.schemas.evidence import Verdict
 from payonce.schemas.ids import Slug, Uuid
-from payonce.schemas.money import MAX_AMOUNT_MINOR
+from payonce.schemas.money import MAX_AMOUNT_MINOR, Currency
 from payonce.schemas.requests import Kind
 
 MOST_AT_ONCE = 5000
@@ -39,6 +39,7 @@ class CaseFilter(Model):
     provider: Label | None = None
     merchant_id: Slug | None = None
     kind: Kind | None = None
+    currency: Currency | None = None
     owner: Slug | None = None
     unassigned: bool | None = None
     awaiting_approval: bool | None = None

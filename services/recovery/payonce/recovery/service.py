@@ -12,6 +12,7 @@ from payonce.recovery.case_service import CaseFilter, CaseService
 from payonce.recovery.case_store import apply, case_snapshot_reader, follow_payments
 from payonce.recovery.checker import Checker, take_needs
 from payonce.recovery.connector_service import ConnectorService
+from payonce.recovery.console_redirect import console_redirect_router
 from payonce.runtime.consumer import start_consumer
 from payonce.runtime.database import Database
 from payonce.runtime.http.server import serve_http
@@ -52,7 +53,8 @@ async def serve(process: Process) -> None:
     for session in sessions.values():
         (await process.enter(Checker(settings, database, session))).start(process)
     process.keep_running("gauges", partial(_measure, cases, connectors), pause=15)
-    serve_http(process, database, [case_router(cases), provider_router(connectors)], ["operator"])
+    routers = [case_router(cases), provider_router(connectors), console_redirect_router()]
+    serve_http(process, database, routers, ["operator"])
 
 
 async def _measure(case_service: CaseService, connectors: ConnectorService) -> None:
