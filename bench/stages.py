@@ -109,9 +109,10 @@ def main() -> None:
         report("Row-at-a-time ledger, one hot wallet", row_at_a_time_ledger(connection, count // 10))
 
     with (
-        open_rig(processes=["ingest", "processor"]) as rig,
+        open_rig(processes=["ingest", "processor", "ledger"]) as rig,
         psycopg.connect(rig.stack.database_url, autocommit=True) as connection,
     ):
+        rig.stack.stop("ledger")  # it has opened the wallet
         records = list(requests(seed.WALLET, count))
         report(
             "Topic intake, to admitted and published",

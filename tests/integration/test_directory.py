@@ -229,3 +229,13 @@ def test_adopting_an_old_backup_overrides_nothing_and_doubles_nothing(settings):
         (1,),
         (5000,),
     ]
+
+
+def test_migrating_one_service_leaves_no_other_on_the_earlier_release(settings):
+    """The other could still revoke a key after the directory had copied its keys."""
+    query(settings, "delete from ingest._yoyo_migration where migration_id = '0004_directory'")
+    query(settings, "grant insert, update on ingest.keys to payonce_ingest")
+    migrations.migrate(settings, ["ledger"], passwords={})
+    assert query(settings, "select has_table_privilege('payonce_ingest', 'ingest.keys', 'insert')") == [
+        (False,)
+    ]

@@ -23,7 +23,7 @@ from tests.support.topics import read_topic
 def stack(open_stack):
     environment = {"PAYONCE_REQUESTS_PER_KEY_PER_SECOND": "10"}
     with open_stack(
-        processes=["ingest", "processor"], own=("kafka", "postgres"), environment=environment
+        processes=["ingest", "processor", "ledger"], own=("kafka", "postgres"), environment=environment
     ) as stack:
         yield stack
         assert not stack.crashes
@@ -85,7 +85,7 @@ def test_batches_and_callbacks_do_not_need_postgres(stack, shop):
     assert payment_id not in stack.log("ingest")
 
     stack.postgres.start()
-    stack.start("ingest")
+    stack.start("ingest", "processor")
     shop.pay(payout())
 
 

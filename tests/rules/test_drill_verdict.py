@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from payonce.local.drill.verdict import Balance, Difference, Facts, Movement, SentPayment, judge
+from payonce.local.drill.verdict import Balance, Facts, Movement, ReportedDifference, SentPayment, judge
 
 WALLET = ("payroll", "USD")
 
@@ -49,12 +49,16 @@ TWO_TAPS = replace(
     statuses={"a": "succeeded", "b": "succeeded"},
     balances=books(800),
 )
-FAILED_YET_PAID = replace(FAILED, movements=PAID.movements, differences=[Difference("moved_not_booked", "a")])
+FAILED_YET_PAID = replace(
+    FAILED, movements=PAID.movements, differences=[ReportedDifference("moved_not_booked", "a")]
+)
 
 SOUND = {
     "paid": PAID,
     "failed": FAILED,
-    "paid, with reply and callback lost": replace(CASE, differences=[Difference("moved_not_booked", "a")]),
+    "paid, with reply and callback lost": replace(
+        CASE, differences=[ReportedDifference("moved_not_booked", "a")]
+    ),
     "a case that was never paid": replace(CASE, movements=[]),
     "a collection's case sets nothing aside": replace(
         CASE,
@@ -101,8 +105,14 @@ DAMAGED = {
     "funds set aside for good": (replace(FAILED, balances=books(1000, 100)), BOOKS),
     "a case's funds were released": (replace(CASE, balances=books(1000)), BOOKS),
     "a wallet is gone": (replace(PAID, balances={}), BOOKS),
-    "a case excuses no wrong booking": (replace(CASE, differences=[Difference("wrong_booking", "a")]), BOOKS),
-    "a difference of no payment": (replace(PAID, differences=[Difference("wrong_balance", None)]), BOOKS),
+    "a case excuses no wrong booking": (
+        replace(CASE, differences=[ReportedDifference("wrong_booking", "a")]),
+        BOOKS,
+    ),
+    "a difference of no payment": (
+        replace(PAID, differences=[ReportedDifference("wrong_balance", None)]),
+        BOOKS,
+    ),
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from payonce.monitor.app import own_topics
 from payonce.monitor.credentials import credentials
-from payonce.monitor.figures import Subtotal, Tally, Window, count_evidence, health, split_by_second
+from payonce.monitor.figures import CallCounts, Subtotal, Window, count_evidence, health, split_by_second
 from payonce.runtime.errors import Fatal
 from payonce.runtime.settings import KafkaSettings
 
@@ -38,19 +38,22 @@ CALL = {"calls": 1, "latency_total_ms": 7, "latency_max_ms": 7}
 @pytest.mark.parametrize(
     ("record", "counted"),
     [
-        (evidence("reply", "acknowledged", latencyMs=7), Tally(submits=1, acknowledged=1, **CALL)),
-        (evidence("reply", "failed", latencyMs=7, reason="declined"), Tally(submits=1, failed=1, **CALL)),
-        (evidence("reply", "refused", latencyMs=7, reason="throttled"), Tally(submits=1, **CALL)),
+        (evidence("reply", "acknowledged", latencyMs=7), CallCounts(submits=1, acknowledged=1, **CALL)),
+        (
+            evidence("reply", "failed", latencyMs=7, reason="declined"),
+            CallCounts(submits=1, failed=1, **CALL),
+        ),
+        (evidence("reply", "refused", latencyMs=7, reason="throttled"), CallCounts(submits=1, **CALL)),
         (
             evidence("reply", "unknown", latencyMs=7, reason="timeout"),
-            Tally(submits=1, unknown=1, unanswered=1, **CALL),
+            CallCounts(submits=1, unknown=1, unanswered=1, **CALL),
         ),
-        (evidence("reply", "not_sent", reason="lease_over"), Tally()),
-        (evidence("query", "not_sent", latencyMs=7, reason="unreachable"), Tally(unanswered=1, **CALL)),
-        (evidence("query", "unknown", latencyMs=7, reason="in_progress"), Tally(**CALL)),
-        (evidence("callback", "succeeded"), Tally(callbacks=1, succeeded=1)),
-        (evidence("", "", type="provider.notice"), Tally(callbacks=1)),
-        (evidence("statement", "succeeded"), Tally()),
+        (evidence("reply", "not_sent", reason="lease_over"), CallCounts()),
+        (evidence("query", "not_sent", latencyMs=7, reason="unreachable"), CallCounts(unanswered=1, **CALL)),
+        (evidence("query", "unknown", latencyMs=7, reason="in_progress"), CallCounts(**CALL)),
+        (evidence("callback", "succeeded"), CallCounts(callbacks=1, succeeded=1)),
+        (evidence("", "", type="provider.notice"), CallCounts(callbacks=1)),
+        (evidence("statement", "succeeded"), CallCounts()),
     ],
 )
 def test_what_one_record_counts_for(record, counted):
@@ -109,14 +112,14 @@ def test_a_subtotal_that_comes_again_adds_nothing():
     window = Window()
     for partition, first, last in [(0, 0, 4), (1, 0, 4), (0, 0, 4), (0, 3, 4), (0, 5, 9)]:
         window = window.add(
-            Subtotal("mpesa", NOW, partition, first, last, Tally(calls=5, latency_max_ms=last))
+            Subtotal("mpesa", NOW, partition, first, last, CallCounts(calls=5, latency_max_ms=last))
         )
-    assert window.tally == Tally(calls=15, latency_max_ms=9)
+    assert window.tally == CallCounts(calls=15, latency_max_ms=9)
 
 
 def test_rates_are_of_what_the_window_heard_and_absent_if_it_heard_nothing():
-    busy = Tally(submits=8, unknown=2, calls=10, latency_total_ms=500, succeeded=9, failed=1)
-    figures, quiet = latest(busy), latest(busy, Tally())
+    busy = CallCounts(submits=8, unknown=2, calls=10, latency_total_ms=500, succeeded=9, failed=1)
+    figures, quiet = latest(busy), latest(busy, CallCounts())
     assert (figures.unknown_rate, figures.failure_rate, figures.latency_mean_ms) == (0.25, 0.1, 50)
     assert (quiet.unknown_rate, quiet.failure_rate, quiet.latency_mean_ms) == (None, None, None)
 
@@ -139,7 +142,8 @@ def test_rates_are_of_what_the_window_heard_and_absent_if_it_heard_nothing():
 )
 def test_an_outage_lasts_until_most_calls_are_answered(unanswered_of_calls, outage):
     assert (
-        latest(*(Tally(unanswered=bad, calls=calls) for bad, calls in unanswered_of_calls)).outage is outage
+        latest(*(CallCounts(unanswered=bad, calls=calls) for bad, calls in unanswered_of_calls)).outage
+        is outage
     )
 
 
@@ -153,7 +157,7 @@ def test_an_outage_lasts_until_most_calls_are_answered(unanswered_of_calls, outa
     ],
 )
 def test_silence_counts_only_while_a_callback_is_due(acknowledged_and_callbacks, seconds):
-    tallies = [Tally(acknowledged=due, callbacks=came) for due, came in acknowledged_and_callbacks]
+    tallies = [CallCounts(acknowledged=due, callbacks=came) for due, came in acknowledged_and_callbacks]
     assert latest(*tallies).callback_silence_seconds == seconds
 
 

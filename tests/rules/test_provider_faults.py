@@ -98,11 +98,11 @@ def test_after_a_resume_or_a_new_setting_one_call_tests_the_password(gate, diges
 
 def test_a_changed_password_is_tested_with_one_call_even_if_the_old_one_worked():
     working = result(Gate(), "old", True)
-    assert allowed(working.password_wanted("old", at(5)), 5, "old") == EVERYTHING
-    changed = working.password_wanted("new", at(5))
+    assert allowed(working.note_password_in_use("old", at(5)), 5, "old") == EVERYTHING
+    changed = working.note_password_in_use("new", at(5))
     assert allowed(changed, 5, "new") == ONE_TEST
     passed = result(changed, "new", True, called=5, second=6)
-    assert allowed(passed.password_wanted("new", at(6)), 6, "new") == EVERYTHING
+    assert allowed(passed.note_password_in_use("new", at(6)), 6, "new") == EVERYTHING
 
 
 def test_in_a_rolling_restart_a_late_result_blames_only_the_password_that_its_call_carried():
@@ -118,7 +118,7 @@ def test_the_result_of_a_call_from_before_a_resume_changes_nothing(accepted):
 
 
 def test_ending_another_pause_does_not_excuse_a_refusal_that_nobody_has_seen():
-    gate = Gate().hold("ann").resume(at(10))
+    gate = Gate().pause_by_operator("ann").resume(at(10))
     assert allowed(result(gate, "old", False, called=0, second=11), 12) == NO_PASSWORD
 
 
@@ -126,15 +126,15 @@ def test_ending_another_pause_does_not_excuse_a_refusal_that_nobody_has_seen():
     ("gate", "own_digest", "expected"),
     [
         (STOPPED, "old", ("stopped", True, None)),
-        (STOPPED.hold("ann"), "old", ("held", True, None)),
+        (STOPPED.pause_by_operator("ann"), "old", ("held", True, None)),
         (STOPPED, "new", ("ok", False, None)),
         # Recovery has the new setting, and a processor with payments to send still has the old one.
-        (STOPPED.password_wanted("old", at(29)), "new", ("stopped", True, None)),
+        (STOPPED.note_password_in_use("old", at(29)), "new", ("stopped", True, None)),
         (call(STOPPED, "payout", 20, "new"), "new", ("paused", False, "testing_password")),
     ],
 )
 def test_a_stop_shows_for_as_long_as_a_copy_has_the_refused_password(gate, own_digest, expected):
-    state = connector_state(CONNECTORS["mpesa"], gate.password_wanted(own_digest, at(29)), at(30))
+    state = connector_state(CONNECTORS["mpesa"], gate.note_password_in_use(own_digest, at(29)), at(30))
     assert (state.condition, state.password_refused, state.pause_reason) == expected
     assert bool(state.advice) == state.password_refused
 
@@ -165,25 +165,25 @@ def in_every_trouble(second):
 
 
 def test_every_time_from_a_clock_that_was_an_hour_fast_heals_at_once():
-    healed = in_every_trouble(3600).healed(NOW)
+    healed = in_every_trouble(3600).with_plausible_times(NOW)
     assert allowed(healed, 0.1) == [1] * 6
     assert allowed(result(healed, "old", False, called=1, second=2), 3) == [1, 0, 0] * 2
 
 
 @pytest.mark.parametrize("second", [-10, 0, 4])
 def test_healing_keeps_what_a_right_clock_stored_even_an_hours_throttle(second):
-    assert in_every_trouble(second).healed(NOW) == in_every_trouble(second)
-    assert Gate().healed(NOW) == Gate()
+    assert in_every_trouble(second).with_plausible_times(NOW) == in_every_trouble(second)
+    assert Gate().with_plausible_times(NOW) == Gate()
 
 
 @pytest.mark.parametrize(("ends", "payouts"), [(60, 0), (3660, MANY)])
 def test_an_earlier_releases_pause_is_kept_unless_a_wrong_clock_stored_it(ends, payouts):
-    gate = Gate.model_validate({"outgoingPausedUntil": at(ends).isoformat()}).healed(NOW)
+    gate = Gate.model_validate({"outgoingPausedUntil": at(ends).isoformat()}).with_plausible_times(NOW)
     assert allowed(gate, 1)[:2] == [MANY, payouts]
 
 
 def test_a_later_releases_fields_survive_a_rewrite():
     stored = call(
-        Gate.model_validate({"new": 1, "submits": {"newer": 2}}).healed(NOW), "payout", 0
+        Gate.model_validate({"new": 1, "submits": {"newer": 2}}).with_plausible_times(NOW), "payout", 0
     ).model_dump()
     assert (stored["new"], stored["submits"]["newer"]) == (1, 2)

@@ -71,7 +71,7 @@ def test_a_short_pause_does_not_cut_a_long_one():
 
 
 def test_an_operators_hold_stops_submits_until_resumed_and_lets_queries_go():
-    held = Gate().hold("ann")
+    held = Gate().pause_by_operator("ann")
     assert (held.allowance(at(86400), RATE), held.allowance(NOW, RATE, queries=True)) == (0, 12)
     assert held.pause("submits", NOW, 60, "throttled").resume(NOW).allowance(NOW, RATE) == 1
 

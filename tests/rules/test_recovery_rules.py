@@ -7,7 +7,7 @@ import pytest
 
 from payonce.console.timeline import timeline
 from payonce.recovery.rules import cases
-from payonce.recovery.rules.checks import Check, Plan, give_up, plan
+from payonce.recovery.rules.checks import Check, CheckPlan, plan, plan_if_overdue
 from payonce.schemas.evidence import Verdict
 from payonce.schemas.payments import Payment
 from tests.support.rules import (
@@ -50,8 +50,8 @@ def test_recovery_asks_on_its_schedule_and_then_hands_over(payment, can_ask, exp
 
 def test_a_prompt_adds_a_query_and_leaves_the_schedule_alone():
     check = Check(attempt=1, done=2, due_at=LATER, prompted_at=NOW)
-    assert plan(check, UNKNOWN, True, SCHEDULE, NOW) == Plan(ask=True, done=2, due_at=LATER)
-    assert plan(check, UNKNOWN, False, SCHEDULE, NOW) == Plan(done=2, due_at=LATER)
+    assert plan(check, UNKNOWN, True, SCHEDULE, NOW) == CheckPlan(ask=True, done=2, due_at=LATER)
+    assert plan(check, UNKNOWN, False, SCHEDULE, NOW) == CheckPlan(done=2, due_at=LATER)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_prompt_adds_a_query_and_leaves_the_schedule_alone():
 )
 def test_a_prompt_asks_about_whatever_the_provider_has_not_settled(events, asks):
     check = Check(attempt=0, done=0, due_at=None, prompted_at=NOW)
-    assert plan(check, sent("bank", *events), True, SCHEDULE, NOW) == Plan(ask=asks)
+    assert plan(check, sent("bank", *events), True, SCHEDULE, NOW) == CheckPlan(ask=asks)
 
 
 LONG_AGO = NOW - timedelta(hours=2)
@@ -78,15 +78,15 @@ LONG_AGO = NOW - timedelta(hours=2)
     [
         (UNKNOWN, NOW - timedelta(minutes=59), None, None),
         (UNKNOWN, LATER, NOW, None),
-        (UNKNOWN, LONG_AGO, None, Plan(escalate="checks_exhausted")),
-        (UNKNOWN, LONG_AGO, NOW, Plan(escalate="checks_exhausted")),
-        (UNKNOWN, LATER, LONG_AGO, Plan(done=1, due_at=LATER)),
-        (sent("b2c", *ESCALATED), LONG_AGO, None, Plan()),
-        (sent("b2c", *ESCALATED), None, LONG_AGO, Plan()),
+        (UNKNOWN, LONG_AGO, None, CheckPlan(escalate="checks_exhausted")),
+        (UNKNOWN, LONG_AGO, NOW, CheckPlan(escalate="checks_exhausted")),
+        (UNKNOWN, LATER, LONG_AGO, CheckPlan(done=1, due_at=LATER)),
+        (sent("b2c", *ESCALATED), LONG_AGO, None, CheckPlan()),
+        (sent("b2c", *ESCALATED), None, LONG_AGO, CheckPlan()),
     ],
 )
 def test_a_query_that_goes_unanswered_for_an_hour_is_given_up(payment, due_at, prompted_at, expected):
-    assert give_up(Check(1, 1, due_at, prompted_at), payment, SCHEDULE, NOW) == expected
+    assert plan_if_overdue(Check(1, 1, due_at, prompted_at), payment, SCHEDULE, NOW) == expected
 
 
 def followed(*events):
@@ -174,7 +174,7 @@ CLOSED = followed(*ESCALATED, PAID)[1]
     ],
 )
 def test_what_a_case_refuses(action, case, code):
-    with pytest.raises(cases.Refusal) as refused:
+    with pytest.raises(cases.CaseActionRefused) as refused:
         action(case, "ann", NOW)
     assert refused.value.code == code
 

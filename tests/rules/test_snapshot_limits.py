@@ -5,16 +5,18 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from payonce.ledger.payments import matters
 from payonce.processor.rules.steps import Transition
 from payonce.processor.store import read_snapshot
 from payonce.recovery.rules import cases
 from payonce.runtime.database import to_json
 from payonce.runtime.errors import Fatal
-from payonce.runtime.outbox import Change
+from payonce.runtime.outbox import Change, unpack
 from payonce.schemas.formats import MAX_RECORD_BYTES
 from payonce.schemas.notes import STEPS_IN_A_NOTE, PaymentNoted
-from payonce.schemas.payments import Step
+from payonce.schemas.payments import IN_PROGRESS, Status, Step
 from payonce.schemas.topics import Topic
+from payonce.webhooks.outcomes import SnapshotSummary, is_outcome
 from tests.support.rules import ESCALATED, NOW, PAID, after, paid, sent
 
 LONGEST_LABEL, LONGEST_REMARK = "😀" * 140, "\x01" * 1000
@@ -74,3 +76,14 @@ def test_a_stored_snapshot_with_an_unknown_field_is_not_rewritten():
     stored = json.loads(to_json(sent("push"))) | {"splits": []}
     with pytest.raises(Fatal, match="splits: unknown field"):
         read_snapshot(json.dumps(stored))
+
+
+@pytest.mark.parametrize("has_case", [False, True])
+@pytest.mark.parametrize("status", Status)
+def test_a_snapshot_is_marked_as_progress_only_if_no_other_service_acts_on_it(status, has_case):
+    payment = sent("push").changed({"status": status, "has_case": has_case})
+    [record] = unpack("\n".join(emit(payment)))
+    acted_on = has_case or matters(payment) or is_outcome(SnapshotSummary.model_validate_json(record.value))
+    assert record.header in (None, IN_PROGRESS)
+    assert not (record.header and acted_on)
+    assert record.header or (status, has_case) != ("ready", False)

@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import Future
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
@@ -12,12 +13,13 @@ from payonce.ledger.payments import PaymentSnapshot
 from payonce.runtime.admin import Admin, TopicFacts
 from payonce.runtime.database import to_json
 from payonce.runtime.errors import Fatal
-from payonce.runtime.records import Stray, changelog_reader
+from payonce.runtime.records import ForeignRecord, changelog_reader
 from payonce.runtime.settings import KafkaSettings
 from payonce.runtime.telemetry import _mask
 from payonce.runtime.topic_checks import KnownKafka
 from payonce.runtime.topic_plan import corrections, topic_plan
 from payonce.runtime.topic_watch import standstills
+from payonce.schemas.directory import DirectoryRecord
 from payonce.schemas.payments import Payment
 from payonce.schemas.topics import Topic
 from tests.support.rules import ready
@@ -160,11 +162,11 @@ def read(value, key=None, *, model=Payment, forbid_unknown=True, **settings):
 def test_a_record_that_may_be_ours_and_cannot_be_read_whole_stops_the_catch_up(record):
     with pytest.raises(Fatal, match="payment-status:2:7 cannot be read"):
         read(record)
-    assert isinstance(read(record, skip_records=["payment-status:2:7"]), Stray)
+    assert isinstance(read(record, skip_records=["payment-status:2:7"]), ForeignRecord)
 
 
 def test_bytes_under_a_payments_key_may_be_ours_and_others_are_not():
-    assert isinstance(read(b"hello", b"a test"), Stray)
+    assert isinstance(read(b"hello", b"a test"), ForeignRecord)
     with pytest.raises(Fatal):
         read(b"hello", SNAPSHOT["paymentId"].encode())
 
@@ -184,3 +186,13 @@ def test_a_log_keeps_an_origin_and_a_setting_whole_and_still_masks_a_phone():
     assert _mask(None, "", entry) == {
         "cause": "payment-status:2:123456789 has retention.ms=604800000 for ***0123"
     }
+
+
+@pytest.mark.parametrize("kind", ["connector.pause_set", "limit.set"])
+def test_a_directory_record_that_cannot_be_read_stops_the_catch_up(kind):
+    """It has no UUID, and skipping it could lift a pause."""
+    record = {"schemaVersion": 1, "type": kind, "id": "wages", "at": "2027-01-04T10:00:00Z", "until": "noon"}
+    message = Mock(value=lambda: json.dumps(record).encode(), key=lambda: b"wages", partition=int, offset=int)
+    read = changelog_reader(kafka(), Topic.DIRECTORY, TypeAdapter(DirectoryRecord), forbid_unknown=True)
+    with pytest.raises(Fatal, match="directory:0:0 cannot be read"):
+        read(message)

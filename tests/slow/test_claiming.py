@@ -9,7 +9,7 @@ import pytest
 from payonce.increase.submit import IncreaseSubmitter
 from payonce.local.simulators import provider_environment
 from payonce.processor.gauges import measure
-from payonce.providers.connector_store import register
+from payonce.providers.connector_store import askable_accounts, register
 from payonce.providers.registry import all_connectors
 from payonce.recovery.service import serve
 from payonce.runtime.database import Database, to_json
@@ -196,6 +196,6 @@ async def test_a_payment_from_format_one_is_sent_only_from_its_first_account_and
         Database(settings.database_url.get_secret_value(), "processor") as database,
         database.connection() as connection,
     ):
-        assert "unrecorded" in await register(connection, recovery, to_send=False)
+        assert "unrecorded" in await askable_accounts(connection, recovery, remember=True)
         assert "unrecorded" in await register(connection, connector("increase", **own))
         assert "unrecorded" not in await register(connection, connector("increase", **own | change))

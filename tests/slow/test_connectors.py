@@ -173,3 +173,9 @@ def test_a_fault_or_a_pause_in_one_app_does_not_stop_the_other(business):
     assert conditions(stack)["mpesa"] == "held"
     assert [len(app.movements(payout["paymentId"])) for app in business.apps.values()] == [0, 1, 0]
     run(stack, "providers", "resume", "mpesa")
+
+
+def test_a_fee_is_booked_once_whether_it_names_the_connector_or_its_scope(business):
+    fee = ("wallets", "fee", "demo", "treasury-001", "KES", "9", "--receipt", "RCPT9", "--json", "--provider")
+    outcomes = [json.loads(run(business.stack, *fee, name))["outcome"] for name in ("wages", "mpesa")]
+    assert outcomes == ["booked", "already_booked"]

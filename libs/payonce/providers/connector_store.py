@@ -2,7 +2,9 @@
 
 from payonce.providers.interface import AnyConnector
 from payonce.providers.registry import all_connectors
-from payonce.runtime.database import Connection, fetch_all, fetch_one, load_queries
+from payonce.runtime.database import Connection, execute, fetch_all, fetch_value, load_queries
+from payonce.runtime.directory_store import decision_time, save
+from payonce.schemas.directory import FirstSeen
 from payonce.schemas.ids import MAIN_POOL
 from payonce.schemas.requests import Kind
 
@@ -13,35 +15,50 @@ SQL = load_queries("payonce.providers", "connectors")
 UNRECORDED_ACCOUNT = "unrecorded"
 
 
-async def register(connection: Connection, connector: AnyConnector, *, to_send: bool = True) -> list[str]:
-    """Remembers a configured connector. Returns the accounts whose payments it may send.
-
-    Without `to_send`, it returns those that it may ask about.
-    """
-    source = connector.account_digests[Kind.PAYOUT].partition(".")[2] if to_send else None
-    idempotent = connector.idempotency_window is not None
-    own = {
-        "name": connector.name,
-        "idempotent": idempotent,
-        "accounts": _current(connector),
-        "source": source,
-    }
-    first = await fetch_one(connection, SQL["register"], **own) or {}
-    askable = askable_accounts(connector, first["first_accounts"])
-    if not to_send:
-        return askable
+async def register(connection: Connection, connector: AnyConnector) -> list[str]:
+    """Remembers a processor's connector. Returns the accounts whose payments it may send."""
+    await execute(
+        connection,
+        SQL["register"],
+        name=connector.name,
+        provider=connector.provider,
+        idempotent=connector.idempotency_window is not None,
+        receipt_scope=connector.receipt_scope,
+    )
     accounts = [*connector.account_digests.values(), *connector.settings.former_accounts]
+    source = connector.account_digests[Kind.PAYOUT].partition(".")[2]
+    as_at_first = [
+        await _is_first(
+            connection, f"{connector.name}/accounts", " ".join(_current(connector)), remember=True
+        ),
+        await _is_first(connection, f"{connector.name}/source", source, remember=True),
+    ]
     # Every wallet in format 1 is in the main pool.
-    if UNRECORDED_ACCOUNT in askable and (first["first_source"], connector.pool) == (source, MAIN_POOL):
-        accounts.append(UNRECORDED_ACCOUNT)
-    return accounts
+    return [*accounts, UNRECORDED_ACCOUNT] if all(as_at_first) and connector.pool == MAIN_POOL else accounts
 
 
-def askable_accounts(connector: AnyConnector, first_accounts: list[str] | None) -> list[str]:
-    """The accounts, without their sources, whose payments the provider knows under these settings."""
+async def askable_accounts(connection: Connection, connector: AnyConnector, *, remember: bool) -> list[str]:
+    """The accounts, without their sources, whose payments the provider knows under these settings.
+
+    A command passes `remember=False`, because its settings may not be the deployment's.
+    """
     current = _current(connector)
-    unrecorded = [UNRECORDED_ACCOUNT] if first_accounts in (None, current) else []
-    return [*current, *map(without_source, connector.settings.former_accounts), *unrecorded]
+    accounts = [*current, *map(without_source, connector.settings.former_accounts)]
+    as_at_first = await _is_first(
+        connection, f"{connector.name}/accounts", " ".join(current), remember=remember
+    )
+    return [*accounts, UNRECORDED_ACCOUNT] if as_at_first else accounts
+
+
+async def _is_first(connection: Connection, record_id: str, value: str, *, remember: bool) -> bool:
+    """The first value is kept in the directory, so that a restore cannot make a later one look like it."""
+    await connection.execute("select directory.require_current()")
+    first = await fetch_value(connection, SQL["first_seen"], id=record_id)
+    if first is None and remember:
+        now = await decision_time(connection)
+        await save(connection, [FirstSeen(id=record_id, at=now, adopted_at=now, value=value)])
+        first = await fetch_value(connection, SQL["first_seen"], id=record_id)
+    return first in (None, value)
 
 
 def _current(connector: AnyConnector) -> list[str]:
@@ -60,3 +77,8 @@ async def known_connectors(connection: Connection) -> dict[str, bool]:
     """
     known = {name: one.idempotency_window is not None for name, one in all_connectors().items()}
     return known | {row["name"]: row["idempotent"] for row in await fetch_all(connection, SQL["known"])}
+
+
+async def receipt_scopes(connection: Connection) -> dict[str, str]:
+    """By name, for the connectors that are not named after their provider."""
+    return {row["name"]: row["receipt_scope"] for row in await fetch_all(connection, SQL["further_scopes"])}

@@ -56,13 +56,13 @@ class Breaker(GatePart):
         """
         return self.tripped and now < max(self.next_probe_at, self.paused_until) + timedelta(minutes=1)
 
-    def lets_through(self, calls: int, now: datetime) -> int:
+    def allowed_calls(self, calls: int, now: datetime) -> int:
         """Returns how many of `calls` may start. A tripped breaker allows one at a time, as a probe."""
         if now < self.paused_until:
             return 0
         return min(calls, int(now >= self.next_probe_at)) if self.tripped else calls
 
-    def passed(self, now: datetime) -> Self:
+    def after_call_started(self, now: datetime) -> Self:
         if not self.tripped:
             return self
         cooldown = timedelta(seconds=min(2 ** min(self.probes, 10), LONGEST_COOLDOWN_SECONDS))
@@ -92,7 +92,7 @@ class Breaker(GatePart):
     def resume(self) -> Self:
         return self._with(paused_until=NEVER, next_probe_at=NEVER)
 
-    def healed(self, now: datetime) -> Self:
+    def with_plausible_times(self, now: datetime) -> Self:
         return self._with(
             next_probe_at=plausible(self.next_probe_at, now, LONGEST_COOLDOWN_SECONDS),
             recovered_at=plausible(self.recovered_at, now),
@@ -164,25 +164,31 @@ class Gate(GatePart):
             return 0
         full = self._refilled(now, rate)
         allowed = max(0, int(full.query_tokens if queries else full.tokens))
-        return (self.queries if queries else self.submits).lets_through(allowed, now)
+        return (self.queries if queries else self.submits).allowed_calls(allowed, now)
 
     def share(
         self, direction: Direction, calls: int, now: datetime, password_digest: str | None, *, queries: bool
     ) -> int:
         """How many of the allowed calls may be for payments in this direction."""
         if direction == "outgoing" and password_digest:
-            calls = self.password.lets_through(calls, password_digest, now)
-        return calls if queries else self._breaker(direction).lets_through(calls, now)
+            calls = self.password.allowed_calls(calls, password_digest, now)
+        return calls if queries else self._breaker(direction).allowed_calls(calls, now)
 
     def spend(self, calls: int, now: datetime, rate: float, *, queries: bool = False) -> Self:
         full = self._refilled(now, rate)
         spent = full._with(tokens=full.tokens - calls, query_tokens=full.query_tokens - calls * queries)
-        return spent._change_breaker("queries" if queries else "submits", lambda breaker: breaker.passed(now))
+        return spent._change_breaker(
+            "queries" if queries else "submits", lambda breaker: breaker.after_call_started(now)
+        )
 
     def spend_share(self, direction: Direction, now: datetime, *, queries: bool) -> Self:
         """Records that calls started in this direction, so its next probe or password test must wait."""
-        gate = self._with(password=self.password.passed(now)) if direction == "outgoing" else self
-        return gate if queries else gate._change_breaker(direction, lambda breaker: breaker.passed(now))
+        gate = self._with(password=self.password.after_call_started(now)) if direction == "outgoing" else self
+        return (
+            gate
+            if queries
+            else gate._change_breaker(direction, lambda breaker: breaker.after_call_started(now))
+        )
 
     def after_calls(self, answered: Iterable[bool], now: datetime, *, queries: bool = False) -> Self:
         name: BreakerName = "queries" if queries else "submits"
@@ -196,7 +202,7 @@ class Gate(GatePart):
         guard = self.password.after_result(result, now)
         return self if guard is self.password else self._with(password=guard)
 
-    def password_wanted(self, digest: str | None, now: datetime) -> Self:
+    def note_password_in_use(self, digest: str | None, now: datetime) -> Self:
         guard = self.password.wanted(digest, now) if digest else self.password
         return self if guard is self.password else self._with(password=guard)
 
@@ -213,21 +219,25 @@ class Gate(GatePart):
     def served(self, merchant_id: str) -> Self:
         return self._with(last_merchant=merchant_id)
 
-    def hold(self, operator: str) -> Self:
+    def pause_by_operator(self, operator: str) -> Self:
         return self._with(held_by=operator)
 
     def resume(self, now: datetime) -> Self:
         breakers: dict[str, Breaker] = {name: self._breaker(name).resume() for name in _BREAKERS}
         return self._with(held_by=None, pause_reason=None, password=self.password.resume(now), **breakers)
 
-    def healed(self, now: datetime) -> Self:
+    def with_plausible_times(self, now: datetime) -> Self:
         """Replaces each stored time that is impossibly far in the future with `now`.
 
         Otherwise, one reading from a clock that is an hour fast would stop the connector for an hour.
         """
-        breakers: dict[str, Breaker] = {name: self._breaker(name).healed(now) for name in _BREAKERS}
+        breakers: dict[str, Breaker] = {
+            name: self._breaker(name).with_plausible_times(now) for name in _BREAKERS
+        }
         refilled_at = plausible(self.refilled_at, now)
-        return self._with(refilled_at=refilled_at, password=self.password.healed(now), **breakers)
+        return self._with(
+            refilled_at=refilled_at, password=self.password.with_plausible_times(now), **breakers
+        )
 
     def _refilled(self, now: datetime, rate: float) -> Self:
         earned = max(0.0, (now - self.refilled_at).total_seconds()) * rate

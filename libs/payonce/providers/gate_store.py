@@ -19,7 +19,7 @@ SQL = load_queries("payonce.providers", "gates")
 
 async def read_gate(connection: Connection, connector: str) -> Gate:
     state = await fetch_value(connection, SQL["read"], connector=connector)
-    return Gate.model_validate(state or {}).healed(utc_now())
+    return Gate.model_validate(state or {}).with_plausible_times(utc_now())
 
 
 async def lock_gate(connection: Connection, connector: str) -> Gate:
@@ -27,7 +27,7 @@ async def lock_gate(connection: Connection, connector: str) -> Gate:
     while (state := await fetch_value(connection, SQL["lock"], connector=connector)) is None:
         await execute(connection, SQL["add"], connector=connector)
     stored = Gate.model_validate(state)
-    gate = stored.healed(utc_now())
+    gate = stored.with_plausible_times(utc_now())
     if gate != stored:
         # A caller saves the gate only after making a call. The stored times would never allow that call.
         await save_gate(connection, connector, gate)

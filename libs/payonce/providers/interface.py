@@ -182,7 +182,7 @@ class Connector(ABC, Generic[S]):
         """How long a resend with the same key cannot pay twice. None means that a resend pays again."""
         return None
 
-    @property
+    @cached_property
     def receipt_scope(self) -> str:
         """A receipt is booked once among all connectors that have the same scope.
 

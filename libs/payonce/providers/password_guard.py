@@ -35,12 +35,12 @@ class PasswordGuard(GatePart):
     next_test_at: AwareDatetime = NEVER
     recovered_at: AwareDatetime = NEVER  # when the last test passed
 
-    def lets_through(self, calls: int, digest: str, now: datetime) -> int:
+    def allowed_calls(self, calls: int, digest: str, now: datetime) -> int:
         if digest in self.refused:
             return 0
         return min(calls, int(now >= self.next_test_at)) if self.testing else calls
 
-    def passed(self, now: datetime) -> Self:
+    def after_call_started(self, now: datetime) -> Self:
         return self._with(next_test_at=now + timedelta(seconds=TEST_SECONDS)) if self.testing else self
 
     def after_result(self, result: PasswordResult, now: datetime) -> Self:
@@ -78,7 +78,7 @@ class PasswordGuard(GatePart):
             now - wanted_at < timedelta(seconds=_IN_USE_SECONDS) for wanted_at in self.refused.values()
         )
 
-    def healed(self, now: datetime) -> Self:
+    def with_plausible_times(self, now: datetime) -> Self:
         return self._with(
             refused={digest: plausible(wanted_at, now) for digest, wanted_at in self.refused.items()},
             resumed_at=plausible(self.resumed_at, now),

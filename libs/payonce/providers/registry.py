@@ -21,7 +21,7 @@ ENTRY_POINT_GROUP = "payonce.providers"
 Connectors = Mapping[str, AnyConnector]  # by name
 
 # Payonce's own settings begin with these names.
-_RESERVED_NAMES = ("kafka", "webhooks", "role_passwords")
+RESERVED_NAMES = ("kafka", "webhooks", "role_passwords")
 _PROVIDER_VARIABLE = re.compile(r"PAYONCE_(\w+)__PROVIDER", re.IGNORECASE)
 
 
@@ -111,7 +111,7 @@ def _require_known_settings(connectors: Connectors) -> None:
 
 
 def _connector(name: str) -> AnyConnector:
-    if name in _RESERVED_NAMES:
+    if name in RESERVED_NAMES:
         raise Fatal(f"A connector cannot be called {name}, because {variable_prefix(name)} is Payonce's own.")
     provider, installed = ConnectorSettings.of(name).provider or name, installed_providers()
     if provider not in installed:
@@ -127,5 +127,5 @@ def _require_listed(listed: list[str]) -> None:
     for variable, value in os.environ.items():
         match = _PROVIDER_VARIABLE.fullmatch(variable)
         name = match[1].lower() if match and value else None
-        if name and name not in (*listed, *installed_providers(), *_RESERVED_NAMES):
+        if name and name not in (*listed, *installed_providers(), *RESERVED_NAMES):
             raise Fatal(f'{variable} is set, so add "{name}" to PAYONCE_CONNECTORS, or unset it.')

@@ -67,7 +67,7 @@ async def begin_turn(connection: Connection, session: Session, *, queries: bool 
 async def note_password(connection: Connection, session: Session) -> Gate:
     """Locks the gate, and tells it which password this copy has."""
     locked = await lock_gate(connection, session.connector.name)
-    gate = locked.password_wanted(session.password_digest, utc_now())
+    gate = locked.note_password_in_use(session.password_digest, utc_now())
     if gate is not locked:
         await save_gate(connection, session.connector.name, gate)
     return gate

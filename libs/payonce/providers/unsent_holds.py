@@ -18,7 +18,7 @@ async def pause(connection: Connection, connector: str, paused_by: str, *, take_
     """If the connector is already paused, it keeps the earlier name unless `take_over` is set."""
     gate = await lock_gate(connection, connector)
     recorded = await fetch_one(connection, SQL["recorded_pause"], connector=connector) or {}
-    gate = gate.hold(paused_by if take_over else gate.held_by or paused_by)
+    gate = gate.pause_by_operator(paused_by if take_over else gate.held_by or paused_by)
     return await _save_pause(connection, connector, gate, recorded.get("restore_hold_by"))
 
 
@@ -35,7 +35,9 @@ async def hold_unsent(connection: Connection, connector: str, requested_by: str)
     Those payments may have been paid during a time that both Postgres and Kafka have lost.
     """
     gate = await lock_gate(connection, connector)
-    await _save_pause(connection, connector, gate.hold(gate.held_by or requested_by), requested_by)
+    await _save_pause(
+        connection, connector, gate.pause_by_operator(gate.held_by or requested_by), requested_by
+    )
     await execute(connection, SQL["request"], connector=connector, requested_by=requested_by, now=utc_now())
 
 
@@ -45,7 +47,9 @@ async def enforce_recorded_pause(connection: Connection, connector: str) -> None
     if not (recorded := await fetch_one(connection, SQL["recorded_pause"], connector=connector)):
         return
     if (paused_by := recorded["paused_by"]) != gate.held_by:
-        await save_gate(connection, connector, gate.hold(paused_by) if paused_by else gate.resume(utc_now()))
+        await save_gate(
+            connection, connector, gate.pause_by_operator(paused_by) if paused_by else gate.resume(utc_now())
+        )
     if requested_by := recorded["restore_hold_by"]:
         hold = {"requested_by": requested_by, "requested_at": recorded["at"], "now": utc_now()}
         await execute(connection, SQL["restore"], connector=connector, **hold)

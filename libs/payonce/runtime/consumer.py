@@ -21,7 +21,7 @@ from payonce.runtime.outbox import SQL, Change, changing
 from payonce.runtime.process import Process, let_work_gather
 from payonce.runtime.publisher import stored_positions
 from payonce.runtime.reader import BATCH_SIZE, Reader
-from payonce.runtime.records import INVALID_RECORD, Read, Record, Stray, refuse
+from payonce.runtime.records import INVALID_RECORD, ForeignRecord, Read, Record, refuse
 from payonce.schemas.topics import Topic
 
 T = TypeVar("T")
@@ -54,8 +54,8 @@ def start_consumer(
 ) -> None:
     """Starts a loop that passes the topic's records to `handle`, one batch at a time.
 
-    After an Outage, `handle` may get the same batch again, so it must act only through its Change. A Stray
-    record goes to `dead-letter` and not to `handle`.
+    After an Outage, `handle` may get the same batch again, so it must act only through its Change.
+    A ForeignRecord record goes to `dead-letter` and not to `handle`.
     """
     process.readiness[topic] = False
     # Make a new consumer after each Outage. The abandoned Kafka client may still call its callbacks, and must
@@ -217,7 +217,7 @@ class _Consumer(Generic[T]):
                 raise _OffsetMismatch
             valid = []
             for record in records:
-                if isinstance(record.event, Stray):
+                if isinstance(record.event, ForeignRecord):
                     refuse(change, record, INVALID_RECORD, record.event.cause)
                 else:
                     valid.append(record)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from importlib.resources import files
@@ -72,15 +72,22 @@ def _files(schema: str) -> list[Path]:
     return [file for folder in _folders(schema) for file in sorted(folder.glob("*.sql"))]
 
 
-def _with_shared_schemas(schemas: Sequence[str]) -> list[str]:
+def _to_migrate(schemas: Sequence[str], existing: Iterable[str]) -> list[str]:
+    """The named schemas, those that they need, and every one that exists already.
+
+    The directory copies the old keys, pauses and endpoints only once. If a service were left on the earlier
+    release, it could still change them afterwards, and the change would be lost.
+    """
     if unknown := set(schemas) - set(ALL):
         raise Fatal(f"There is no service called {min(unknown)}. Choose from {', '.join(SERVICES)}.")
-    wanted = set(schemas)
-    if wanted & {"processor", "recovery"}:
-        wanted.add("providers")
+    wanted = {*schemas, *existing}
     if wanted & set(TIED_TO_KAFKA):
-        wanted |= {directory_store.SCHEMA, "ledger"}  # a view of the directory reads the ledger's wallets
+        wanted |= {"providers", directory_store.SCHEMA, "ledger"}  # every service reads these
     return [schema for schema in ALL if schema in wanted]
+
+
+def _existing_schemas(connection: psycopg.Connection) -> list[str]:
+    return [name for (name,) in connection.execute("select nspname from pg_namespace")]
 
 
 @contextmanager
@@ -123,7 +130,7 @@ def migrate(
             # We hash the password here, so that it can never appear in the server's log.
             hashed = connection.pgconn.encrypt_password(password.encode(), role.encode()).decode()
             connection.execute(sql.SQL("alter role {} password {}").format(sql.Identifier(role), hashed))
-        for schema in _with_shared_schemas(schemas):
+        for schema in _to_migrate(schemas, _existing_schemas(connection)):
             connection.execute(f"create schema if not exists {schema}")
             with open_backend(settings.database_url.get_secret_value(), schema) as backend:
                 # A killed process leaves yoyo's lock row behind. We hold our own lock, so that row is stale.
@@ -133,7 +140,7 @@ def migrate(
                         backend.to_apply(yoyo.read_migrations(*map(str, _folders(schema))))
                     )
         if topics:
-            _prepare_topics(settings, connection, _with_shared_schemas(schemas))
+            _prepare_topics(settings, connection, _to_migrate(schemas, _existing_schemas(connection)))
 
 
 def _prepare_topics(settings: Settings, owner: psycopg.Connection, schemas: Sequence[str]) -> None:
@@ -183,7 +190,7 @@ def pending(settings: Settings, schemas: Sequence[str] = ALL) -> list[str]:
     """Lists the steps that `migrate` would take, and changes nothing."""
     missing = []
     with _as_owner(settings) as connection:
-        for schema in _with_shared_schemas(schemas):
+        for schema in _to_migrate(schemas, _existing_schemas(connection)):
             try:
                 applied = {
                     row[0] for row in connection.execute(f"select migration_id from {schema}._yoyo_migration")
@@ -197,9 +204,9 @@ def pending(settings: Settings, schemas: Sequence[str] = ALL) -> list[str]:
 def script(settings: Settings, schemas: Sequence[str] = ALL) -> str:
     """Returns all the SQL, which is safe to run twice. Comments at its end say how to create the topics."""
     parts = [_ROLES]
-    for schema in _with_shared_schemas(schemas):
+    for schema in _to_migrate(schemas, existing=ALL):
         parts.append(f"create schema if not exists {schema};\nset search_path = {schema};")
-        parts += [file.read_text() for file in _files(schema)]
+        parts += [f"begin;\n{file.read_text()}commit;" for file in _files(schema)]
     for topic in topic_plan(settings.kafka, brokers=3):
         options = " ".join(f"--config {name}={value}" for name, value in (topic.config or {}).items())
         parts.append(

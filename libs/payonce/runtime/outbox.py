@@ -21,6 +21,7 @@ _WAIT_FOR_KAFKA_SECONDS = 5
 # but it needs Postgres 17.
 _LONGEST_CHANGE_SECONDS = 60
 # These topics' events are made with `model_copy`, which skips validation, so we validate them here.
+# A payment's snapshots are made with `Model.changed`, which has validated them already.
 _MADE_BY_COPYING = (Topic.ESCALATED,)
 
 
@@ -34,10 +35,13 @@ class Change:
 
     def emit(self, topic: Topic, events: Iterable[Event]) -> dict[str, str]:
         """Queues the events. Returns the JSON of each key's last event, so that the caller can store it."""
-        written = [(event.key, checked_json(topic, event)) for event in events]
-        # Neither compact JSON nor a key can hold a raw tab or line feed.
-        self.lines += [f"{topic.value}\t{key}\t{text}" for key, text in written]
-        return dict(written)
+        written, name = {}, topic.value
+        for event in events:
+            written[event.key] = text = checked_json(topic, event)
+            # Neither compact JSON nor a key can hold a raw tab or line feed.
+            line = f"{name}\t{event.key}\t{text}"
+            self.lines.append(f"{line}\t{header}" if (header := event.header) else line)
+        return written
 
 
 def checked_json(topic: Topic, event: Event) -> str:
@@ -56,7 +60,9 @@ def checked_json(topic: Topic, event: Event) -> str:
 
 def unpack(events: str) -> list[Outgoing]:
     lines = (line.split("\t") for line in events.split("\n"))
-    return [Outgoing(topic, key, value) for topic, key, value in lines]
+    return [
+        Outgoing(topic, key, value, header[0] if header else None) for topic, key, value, *header in lines
+    ]
 
 
 @asynccontextmanager

@@ -28,7 +28,7 @@ from payonce.runtime.outbox import SQL, unpack
 from payonce.runtime.process import Process, let_work_gather
 from payonce.runtime.producer import Producer
 from payonce.runtime.reader import replay
-from payonce.runtime.records import Read, Stray, changelog_reader, origin_of
+from payonce.runtime.records import ForeignRecord, Read, changelog_reader, origin_of
 from payonce.runtime.settings import KafkaSettings
 from payonce.runtime.telemetry import log
 from payonce.runtime.topic_checks import (
@@ -214,7 +214,7 @@ def _read_snapshots(read: Read[T], topic: Topic, messages: list[Message]) -> lis
     snapshots = []
     for message in messages:
         snapshot = read(message)
-        if isinstance(snapshot, Stray):
+        if isinstance(snapshot, ForeignRecord):
             log.warning("passed over a record that is not ours", origin=str(origin_of(topic, message)))
         elif snapshot is not None:
             snapshots.append(snapshot)

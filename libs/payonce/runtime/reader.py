@@ -17,7 +17,7 @@ BATCH_SIZE = 500  # a larger batch is no faster, and would delay a prompt that w
 
 
 @dataclass(frozen=True)
-class Batch:
+class RecordBatch:
     messages: list[Message]
     reached: Positions  # these positions also move past transaction markers and aborted records
 
@@ -64,12 +64,12 @@ class Reader:
     async def __aexit__(self, *_: object) -> None:
         await self.thread.close(self.client.close)
 
-    async def take(self, wait_seconds: float = 0.5) -> Batch:
+    async def take(self, wait_seconds: float = 0.5) -> RecordBatch:
         """Waits for one record, then takes whatever else is there, up to the batch size."""
         return await self.thread.call(self._take, wait_seconds)
 
-    def _take(self, wait_seconds: float) -> Batch:
-        batch = Batch([], {})
+    def _take(self, wait_seconds: float) -> RecordBatch:
+        batch = RecordBatch([], {})
         first = self.client.poll(wait_seconds)
         for message in [] if first is None else [first, *self.client.consume(BATCH_SIZE - 1, 0)]:
             error, partition, offset = message.error(), message.partition() or 0, message.offset() or 0
@@ -91,7 +91,7 @@ class Reader:
 
 async def replay(
     kafka: KafkaSettings, topic: str, start: Positions, end: Positions
-) -> AsyncGenerator[Batch, None]:
+) -> AsyncGenerator[RecordBatch, None]:
     """Yields every record from `start` (by default 0) up to `end`, without joining a consumer group.
 
     If nothing arrives for a moment, it yields an empty batch. The caller can then give up, or show that it is
@@ -108,12 +108,12 @@ async def replay(
             reached = {partition: min(offset, end[partition]) for partition, offset in batch.reached.items()}
             unread -= {partition for partition, offset in reached.items() if offset == end[partition]}
             wanted = [one for one in batch.messages if (one.offset() or 0) < end[one.partition() or 0]]
-            yield Batch(wanted, reached)
+            yield RecordBatch(wanted, reached)
 
 
 async def replay_all(
     kafka: KafkaSettings, topic: str, start: Positions, end: Positions
-) -> AsyncGenerator[Batch, None]:
+) -> AsyncGenerator[RecordBatch, None]:
     """Like `replay`, but raises Outage if the broker sends nothing for a long time."""
     last_progress = time.monotonic()
     async with aclosing(replay(kafka, topic, start, end)) as batches:

@@ -28,7 +28,8 @@ INVALID_RECORD = "invalid_record"
 _DEAD_LETTERS = Counter("payonce_dead_letters_total", "Records refused", ["topic"])
 # Almost every record that Payonce writes contains a UUID. The few others are recognised by their type.
 _LOOKS_LIKE_OURS = re.compile(
-    rb'[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|"(?:ledger|record|payonce)\.\w+"'
+    rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    rb'|"(?:ledger|record|payonce)\.\w+"'
 )
 
 
@@ -60,14 +61,14 @@ class Record(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Stray:
+class ForeignRecord:
     """Takes the place of the event when a record was not written by Payonce."""
 
     cause: str
 
 
 # Parses one message. It returns None for a record that the service does not need.
-Read = Callable[[Message], T | Stray | None]
+Read = Callable[[Message], T | ForeignRecord | None]
 
 
 def describe(error: ValidationError) -> str:
@@ -85,17 +86,20 @@ def changelog_reader(
     *,
     forbid_unknown: bool = False,
     wanted: Callable[[T], bool] = lambda _: True,
+    skip_header: str | None = None,
 ) -> Read[T]:
     """Returns the parser for a changelog.
 
     If it cannot read a record, the parser raises Fatal, because skipping a decision could pay twice. It
-    returns Stray only if the record is clearly not from Payonce, or is listed in `skip_records`.
+    returns ForeignRecord only if the record is clearly not from Payonce, or is listed in `skip_records`.
 
     Set `forbid_unknown` if the service stores the event and later writes it again. That would silently drop
-    any unknown field.
+    any unknown field. A record that has `skip_header` is not wanted, and is not even parsed.
     """
 
-    def read(message: Message) -> T | Stray | None:
+    def read(message: Message) -> T | ForeignRecord | None:
+        if skip_header and (skip_header, b"") in (message.headers() or ()):
+            return None
         value = message.value() or b""
         try:
             event = events.validate_json(value, extra="forbid" if forbid_unknown else None)
@@ -107,8 +111,11 @@ def changelog_reader(
             if Upgraded.model_validate_json(value).schema_version <= FORMAT:
                 return None
         origin = str(origin_of(topic, message))
-        if origin in kafka.skip_records or not _LOOKS_LIKE_OURS.search((message.key() or b"") + b" " + value):
-            return Stray(cause)
+        # The directory will gain types of record, and many of its records hold no UUID.
+        ours = topic is Topic.DIRECTORY and b'"schemaVersion"' in value
+        ours = ours or bool(_LOOKS_LIKE_OURS.search((message.key() or b"") + b" " + value))
+        if origin in kafka.skip_records or not ours:
+            return ForeignRecord(cause)
         raise Fatal(
             f"The record at {origin} cannot be read ({cause}). It is probably from a newer release, so "
             "upgrade this service. If you are sure that Payonce did not write it, list it in "

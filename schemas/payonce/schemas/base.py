@@ -57,6 +57,11 @@ class Event(Model):
         """The Kafka key. Records that have the same key stay in order."""
         raise NotImplementedError
 
+    @property
+    def header(self) -> str | None:
+        """The name of a Kafka header, with no value, that lets a reader skip this record unparsed."""
+        return None
+
 
 @dataclass
 class RunningClock:

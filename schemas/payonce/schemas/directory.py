@@ -78,6 +78,16 @@ class PasswordsRefused(DirectoryEvent):
     digests: tuple[str, ...]
 
 
+class FirstSeen(DirectoryEvent):
+    """The digests of the account that a connector first ran with. `id` is `NAME/accounts` or `NAME/source`.
+
+    It always has `adoptedAt`, so the earliest record wins.
+    """
+
+    type: Literal["connector.first_seen"] = "connector.first_seen"
+    value: str
+
+
 class EndpointAdded(DirectoryEvent):
     """`id` is the webhook endpoint's id."""
 
@@ -127,6 +137,7 @@ DirectoryRecord = Annotated[
     | KeyIssued
     | KeysRevoked
     | PauseSet
+    | FirstSeen
     | PasswordsRefused
     | EndpointAdded
     | EndpointSecretStored

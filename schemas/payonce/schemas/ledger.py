@@ -150,7 +150,7 @@ class _WithoutJournal(_WalletRecord):
 RefusalReason = Literal["insufficient_funds", "wallet_not_found", "wallet_closed", "wallet_in_another_pool"]
 
 
-class Refusal(_WithoutJournal):
+class FundingRefused(_WithoutJournal):
     """The ledger would not set funds aside for this payment."""
 
     type: Literal["ledger.refusal"] = "ledger.refusal"
@@ -163,7 +163,7 @@ class Noted(_WithoutJournal):
     type: Literal["ledger.noted"] = "ledger.noted"
 
 
-LedgerEvent = WalletOpened | WalletStatusChanged | Journal | Refusal | Noted
+LedgerEvent = WalletOpened | WalletStatusChanged | Journal | FundingRefused | Noted
 LedgerResult = Annotated[LedgerEvent, Field(discriminator="type")]
 
 _HASHED = (

@@ -25,11 +25,16 @@ class Status(StrEnum):
 
 
 WAITING = frozenset({Status.SCHEDULED, Status.FUNDING, Status.READY})
-QUIET = frozenset({Status.PENDING, Status.UNKNOWN, Status.ESCALATED})
+AWAITING_OUTCOME = frozenset({Status.PENDING, Status.UNKNOWN, Status.ESCALATED})
 FINAL = frozenset({Status.SUCCEEDED, Status.FAILED, Status.CANCELLED})
 
 # The reason that a payment gets when `payonce hold-unsent` turns it into a case.
 HELD_AFTER_RESTORE = "held_after_restore"
+
+# A Kafka header on a snapshot that only shows progress. Such a snapshot moves no money, sends no webhook and
+# concerns no case. Half of all snapshots are like this, and three services would otherwise parse each one.
+IN_PROGRESS = "payonce-in-progress"
+_PROGRESS_STATUSES = frozenset({Status.READY, Status.SUBMITTING, Status.PENDING})
 
 
 class StepEvent(StrEnum):
@@ -112,6 +117,10 @@ class Payment(Terms):
     step: Step  # the step that created this version
 
     @property
+    def header(self) -> str | None:
+        return IN_PROGRESS if self.status in _PROGRESS_STATUSES and not self.has_case else None
+
+    @property
     def unsent(self) -> bool:
         """Whether every attempt is proven to have done nothing, and no evidence disputes that."""
         return not self.open_attempts and not self.disputes
@@ -136,7 +145,7 @@ class Payment(Terms):
 
 
 # A `RecoveryNeeded` with this reason asks for one extra query now, and does not change the schedule.
-NOTICE = "provider_notice"
+EXTRA_QUERY_REASON = "provider_notice"
 
 
 class RecoveryNeeded(Event):

@@ -16,7 +16,7 @@ from payonce.schemas.requests import Counterparty, Kind
 
 # In these statuses, nothing more normally happens unless a person acts. So they end a `?wait=`, and they are
 # sent as webhooks.
-OUTCOMES = FINAL | {Status.ESCALATED}
+REPORTED_STATUSES = FINAL | {Status.ESCALATED}
 
 
 class PaymentView(Model):

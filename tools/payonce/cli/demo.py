@@ -21,7 +21,7 @@ def demo(
 ) -> None:
     """Start a throwaway stack with simulated providers, and show that it never pays twice."""
     require_local_extra()
-    from payonce.local.demo import SHORT_TIMINGS, WentAstray, tell
+    from payonce.local.demo import SHORT_TIMINGS, DemoFailed, tell
     from payonce.local.processes import PROCESSES
     from payonce.local.stack import throwaway
 
@@ -37,7 +37,7 @@ def demo(
                     _print_next_steps(stack, case["caseId"])
                     while True:
                         signal.pause()
-    except WentAstray as error:
+    except DemoFailed as error:
         note(f"The story did not end as told: {error}. The logs are in {stack.folder.path / 'logs'}.")
         raise typer.Exit(1) from None
 

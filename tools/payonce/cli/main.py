@@ -4,6 +4,7 @@ Printing the help imports every command's module. To keep that fast, each module
 inside its functions.
 """
 
+import io
 import sys
 
 import typer
@@ -53,6 +54,8 @@ app.add_typer(keys.commands("operator"), name="operators")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may not have a payee's letters
     try:
         app(prog_name="payonce")
     except (Fatal, Outage, OSError) as error:

@@ -57,7 +57,10 @@ def run(name: Annotated[str, typer.Argument(help=", ".join(PROCESSES))]) -> None
 
 
 def migrate(
-    service: Annotated[str | None, typer.Argument(help="Only this service's schema.")] = None,
+    service: Annotated[
+        str | None,
+        typer.Argument(help="Create no other service's schema. Those that exist are upgraded too."),
+    ] = None,
     print_only: Annotated[
         bool, typer.Option("--print", help="Change nothing; print the steps for an administrator.")
     ] = False,

@@ -222,7 +222,7 @@ def fee(
     wallet: WalletId,
     currency: Currency,
     amount: Amount,
-    provider: Annotated[str, typer.Option(help="The provider that charged it, or its receipt scope.")],
+    provider: Annotated[str, typer.Option(help="The connector that was charged.")],
     receipt: Annotated[str, typer.Option(help="The provider's receipt. Each is booked once.")],
     description: Description = "",
     folder: Dir = None,

@@ -35,12 +35,12 @@ _CUSTOMERS = (
 )
 
 
-class WentAstray(Exception):
+class DemoFailed(Exception):
     """A step of the demo did not end as it should have."""
 
 
 def tell(stack: Stack, say: Callable[[str], None]) -> Json:
-    """Returns the case that it leaves open. Raises WentAstray after the first unexpected result."""
+    """Returns the case that it leaves open. Raises DemoFailed after the first unexpected result."""
     with (
         Client(stack.ingest_url, stack.merchant_key) as shop,
         Client(stack.recovery_url, stack.operator_keys[0]) as recovery,
@@ -183,4 +183,4 @@ def _wait(what: str, look: Callable[[], Any]) -> Any:
 
 def _expect(holds: bool, otherwise: str) -> None:
     if not holds:
-        raise WentAstray(otherwise)
+        raise DemoFailed(otherwise)

@@ -5,11 +5,11 @@ from typing import get_args, get_origin
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
-from payonce.providers.registry import installed_providers
+from payonce.providers.registry import RESERVED_NAMES, installed_providers
 from payonce.providers.settings import ConnectorSettings, variable_prefix
 
 # These variables look like a connector's, but they are Payonce's own.
-_OWN_PREFIXES = tuple(map(variable_prefix, ("kafka", "webhooks", "role_passwords")))
+_OWN_PREFIXES = tuple(map(variable_prefix, RESERVED_NAMES))
 
 
 def secret_fields(settings_class: type[BaseModel]) -> set[str]:

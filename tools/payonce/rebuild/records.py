@@ -15,7 +15,7 @@ from payonce.runtime.database import Connection, load_queries
 from payonce.schemas.base import Event
 from payonce.schemas.dead_letters import DeadLetter
 from payonce.schemas.directory import DirectoryEvent, DirectoryRecord
-from payonce.schemas.ledger import Journal, Noted, Refusal, WalletOpened, WalletStatusChanged
+from payonce.schemas.ledger import FundingRefused, Journal, Noted, WalletOpened, WalletStatusChanged
 from payonce.schemas.requests import BatchCancelRequested, PaymentCancelRequested
 from payonce.schemas.topics import Topic
 
@@ -79,7 +79,7 @@ def _journals(row: DictRow, now: datetime) -> DatedRecords:
 def _unbooked(row: DictRow, now: datetime) -> DatedRecords:
     yield (
         Topic.LEDGER_RESULT,
-        Refusal(**row, reason=row["refusal"]) if row["refusal"] else Noted(**row),
+        FundingRefused(**row, reason=row["refusal"]) if row["refusal"] else Noted(**row),
         row["at"],
     )
 

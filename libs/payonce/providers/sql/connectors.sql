@@ -1,9 +1,14 @@
 -- name: register
-insert into providers.connectors as known (name, idempotent, first_accounts, first_source)
-values (%(name)s, %(idempotent)s, %(accounts)s, %(source)s)
+insert into providers.connectors (name, provider, idempotent, receipt_scope)
+values (%(name)s, %(provider)s, %(idempotent)s, %(receipt_scope)s)
 on conflict (name) do update
-set idempotent = excluded.idempotent, first_source = coalesce(known.first_source, excluded.first_source)
-returning first_accounts, first_source
+set provider = excluded.provider, idempotent = excluded.idempotent, receipt_scope = excluded.receipt_scope
 
 -- name: known
 select name, idempotent from providers.connectors
+
+-- name: further_scopes
+select name, receipt_scope from providers.connectors where name <> provider
+
+-- name: first_seen
+select value from directory.first_seen where id = %(id)s

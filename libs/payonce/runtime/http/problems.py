@@ -68,7 +68,9 @@ def invalid_fields(details: Mapping[str, str]) -> Problem:
     )
 
 
-def faults_of(errors: Sequence[Mapping[str, Any]], given: object, within: str = "") -> list[dict[str, Any]]:
+def field_errors(
+    errors: Sequence[Mapping[str, Any]], given: object, within: str = ""
+) -> list[dict[str, Any]]:
     """Converts pydantic's errors for `invalid`. The client sent the value `given` in the field `within`."""
     return [_field_error(error, error["loc"], given, within) for error in errors[:_MOST_ERRORS]]
 
@@ -101,7 +103,7 @@ def answer_with_problems(app: FastAPI) -> None:
     async def _invalid(_: Request, error: RequestValidationError) -> Response:
         # A location starts with a part such as "body" or "query". Drop that part, unless it is the only one.
         errors = [one | {"loc": one["loc"][1:] or one["loc"]} for one in error.errors()[:_MOST_ERRORS]]
-        return invalid(faults_of(errors, error.body)).response()
+        return invalid(field_errors(errors, error.body)).response()
 
     @app.exception_handler(Outage)
     async def _unavailable(_: Request, outage: Outage) -> Response:

@@ -11,8 +11,8 @@ from payonce.console.page_requests import (
     COOKIE,
     PAGE_SIZE,
     Anyone,
+    PageContext,
     SignedIn,
-    Visit,
     filled,
     local_address,
     page_router,
@@ -27,7 +27,7 @@ class _AuditQuery(BaseModel):
     cursor: Uuid | None = None
 
 
-def _with_cookie(visit: Visit, response: Response, token: str) -> Response:
+def _with_cookie(visit: PageContext, response: Response, token: str) -> Response:
     scheme = visit.request.headers.get("x-forwarded-proto", visit.request.url.scheme)
     response.set_cookie(COOKIE, token, httponly=True, samesite="lax", secure=scheme.startswith("https"))
     return response

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import Response
 from pydantic import BaseModel
 
-from payonce.console.page_requests import PAGE_SIZE, SignedIn, Visit, page_router
+from payonce.console.page_requests import PAGE_SIZE, PageContext, SignedIn, page_router
 from payonce.console.payments import read_payments
 from payonce.runtime.database import uuid_array
 from payonce.runtime.http.paging import Moment
@@ -39,7 +39,7 @@ async def batches(visit: SignedIn) -> Response:
     return visit.page("batches", **shown or {"merchants": [], "batches": [], "older": None})
 
 
-async def _recent_batches(visit: Visit, asked: _BatchListQuery) -> dict[str, Any]:
+async def _recent_batches(visit: PageContext, asked: _BatchListQuery) -> dict[str, Any]:
     merchants = [row["merchant_id"] for row in await visit.rows("processor", "merchants")]
     merchant = asked.merchant or next(iter(merchants), "")
     position = {"before": asked.before, "from_id": asked.cursor, "limit": _BATCHES_PER_PAGE + 1}

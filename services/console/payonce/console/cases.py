@@ -12,11 +12,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, NaiveDat
 from starlette.datastructures import FormData
 
 from payonce.console.amount_filter import least_minor, read_amount
-from payonce.console.page_requests import PAGE_SIZE, SignedIn, Visit, filled, local_address, page_router
-from payonce.console.sessions import Notice
+from payonce.console.page_requests import PAGE_SIZE, PageContext, SignedIn, filled, local_address, page_router
+from payonce.console.sessions import Banner
 from payonce.console.templating import counted
 from payonce.files import spreadsheet
-from payonce.recovery.case_service import MOST_AT_ONCE, Acted, Alike, CaseFilter
+from payonce.recovery.case_service import MOST_AT_ONCE, ActionResult, CaseFilter, CaseGroup
 from payonce.recovery.rules import cases as rules
 from payonce.runtime.http.paging import MAX_PAGE_SIZE, PageRequest
 from payonce.schemas.base import Label, Remark, Version, utc_now
@@ -59,7 +59,7 @@ class _CaseQuery(BaseModel):
     amount: Annotated[Decimal, BeforeValidator(read_amount)] | None = None
     cursor: str | None = None
 
-    async def case_filter(self, visit: Visit) -> CaseFilter:
+    async def case_filter(self, visit: PageContext) -> CaseFilter:
         zone = visit.console.settings.time_zone
         wanted = CaseFilter(
             status="closed" if self.view == "closed" else "open",
@@ -166,8 +166,8 @@ async def preview(visit: SignedIn) -> Response:
     elif choice.cases:
         groups = await visit.case_service.survey(CaseFilter(), choice.cases)
     else:
-        return await visit.done(visit.link("/cases"), Notice("Tick at least one case first.", "warn"))
-    taken: list[Alike] = []
+        return await visit.done(visit.link("/cases"), Banner("Tick at least one case first.", "warn"))
+    taken: list[CaseGroup] = []
     left_out: Counter[str] = Counter()
     for group in groups:
         if why := _refusal(visit, choice.action, group):
@@ -201,7 +201,7 @@ def _may_have_been_sent(case: Case) -> bool:
     return Verdict.RESEND not in case.outcomes or case.reason == HELD_AFTER_RESTORE
 
 
-def _refusal(visit: Visit, action: Action, group: Alike) -> str | None:
+def _refusal(visit: PageContext, action: Action, group: CaseGroup) -> str | None:
     """Tries the action's own rule on one case of the group, so that the preview agrees with the action."""
     if group.changed:
         return "This case has changed since you saw it."
@@ -213,7 +213,7 @@ def _refusal(visit: Visit, action: Action, group: Alike) -> str | None:
             rules.approve(case, operator, now, alone=not visit.case_service.require_second_operator)
         else:
             (rules.reject if action == "reject" else rules.recheck)(case, operator, now)
-    except rules.Refusal as refusal:
+    except rules.CaseActionRefused as refusal:
         return str(refusal)
     return None
 
@@ -229,7 +229,7 @@ async def act(visit: SignedIn) -> Response:
     )
 
 
-def _carry_out(visit: Visit, submitted: _ActionForm) -> Awaitable[Acted]:
+def _carry_out(visit: PageContext, submitted: _ActionForm) -> Awaitable[ActionResult]:
     case_service, operator = visit.case_service, visit.operator
     match submitted.action:
         case "recheck":
@@ -245,10 +245,10 @@ def _carry_out(visit: Visit, submitted: _ActionForm) -> Awaitable[Acted]:
     )
 
 
-def _result_message(visit: Visit, submitted: _ActionForm, acted: Acted) -> Notice:
+def _result_message(visit: PageContext, submitted: _ActionForm, acted: ActionResult) -> Banner:
     refusals = Counter(map(str, acted.refused.values()))
     if not acted.done:
-        return Notice(f"Nothing was done. {' '.join(refusals)}", "bad")
+        return Banner(f"Nothing was done. {' '.join(refusals)}", "bad")
     cases = counted(len(acted.done), "case")
     decided = f"Decided {cases}."
     if visit.case_service.require_second_operator:
@@ -260,4 +260,4 @@ def _result_message(visit: Visit, submitted: _ActionForm, acted: Acted) -> Notic
         "reject": f"Rejected the decision on {cases}.",
     }.get(submitted.action, decided)
     left = "".join(f" Left out {counted(count, 'case')}: {why}" for why, count in refusals.items())
-    return Notice(text + left, "warn" if left else "good")
+    return Banner(text + left, "warn" if left else "good")

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from payonce.console import labels
 from payonce.console.charts import chart
 from payonce.console.page_requests import SignedIn, page_router
-from payonce.console.sessions import Notice
+from payonce.console.sessions import Banner
 from payonce.runtime.http.problems import Problem
 from payonce.schemas.base import utc_now
 
@@ -62,6 +62,6 @@ async def pause_or_resume(visit: SignedIn, name: str, action: Literal["pause", "
         raise Problem(404, "provider_not_found", f"The connectors are {', '.join(service.connectors)}.")
     await service.set_paused(visit.operator, name, action == "pause")
     if action == "resume":
-        return await visit.done("/", Notice(f"Resumed {labels.provider(name)}."))
+        return await visit.done("/", Banner(f"Resumed {labels.provider(name)}."))
     text = f"Paused {labels.provider(name)}. It sends nothing until someone resumes it. Queries go on."
-    return await visit.done("/", Notice(text, "warn"))
+    return await visit.done("/", Banner(text, "warn"))

@@ -20,7 +20,7 @@ from starlette.exceptions import HTTPException
 from payonce.console import sessions
 from payonce.console.kafka_figures import KafkaFigures
 from payonce.console.readiness import is_running
-from payonce.console.sessions import SQL, Notice
+from payonce.console.sessions import SQL, Banner
 from payonce.recovery.case_service import CaseService
 from payonce.recovery.connector_service import ConnectorService
 from payonce.runtime.database import fetch_all
@@ -59,14 +59,14 @@ class Console:
 
 
 @dataclass
-class Visit:
+class PageContext:
     """One request for a page. `operator` is empty until the sign-in has been checked."""
 
     request: Request
     console: Console
     token: str
     operator: str = ""
-    notice: Notice | None = None
+    notice: Banner | None = None
     away: list[str] = field(default_factory=list)  # the services that could not be read
 
     @property
@@ -129,7 +129,7 @@ class Visit:
         html = self.console.templates.get_template(f"{template}.html").render(visit=self, csrf=csrf, **shown)
         return HTMLResponse(html, status)
 
-    async def done(self, address: str, notice: Notice) -> Response:
+    async def done(self, address: str, notice: Banner) -> Response:
         """Ends an action with a redirect, so that a reload does not repeat it."""
         await sessions.set_notice(self.case_service.database, self.token, notice)
         return RedirectResponse(address, HTTPStatus.SEE_OTHER)
@@ -139,12 +139,12 @@ class _NotSignedIn(Exception):
     pass
 
 
-async def _anyone(request: Request) -> Visit:
-    visit: Visit = request.state.visit
+async def _anyone(request: Request) -> PageContext:
+    visit: PageContext = request.state.visit
     return visit
 
 
-async def _signed_in(request: Request) -> Visit:
+async def _signed_in(request: Request) -> PageContext:
     visit = await _anyone(request)
     session = await sessions.find_session(visit.case_service.database, visit.token)
     if session is None:
@@ -157,8 +157,8 @@ async def _signed_in(request: Request) -> Visit:
     return visit
 
 
-Anyone = Annotated[Visit, Depends(_anyone)]
-SignedIn = Annotated[Visit, Depends(_signed_in)]
+Anyone = Annotated[PageContext, Depends(_anyone)]
+SignedIn = Annotated[PageContext, Depends(_signed_in)]
 
 
 def filled(form: FormData) -> dict[str, str]:
@@ -170,7 +170,7 @@ def local_address(given: object, otherwise: str = "/") -> str:
     return given if isinstance(given, str) and _LOCAL_ADDRESS.fullmatch(given) else otherwise
 
 
-async def _with_error_pages(visit: Visit, handling: Awaitable[Response]) -> Response:
+async def _with_error_pages(visit: PageContext, handling: Awaitable[Response]) -> Response:
     try:
         return await handling
     except _NotSignedIn:
@@ -199,7 +199,7 @@ class _PageRoute(APIRoute):
 
         async def handle_as_page(request: Request) -> Response:
             token = request.cookies.get(COOKIE) or sessions.new_token()
-            visit = request.state.visit = Visit(request, request.app.state.console, token)
+            visit = request.state.visit = PageContext(request, request.app.state.console, token)
             response = await _with_error_pages(visit, handle(request))
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)

@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, StringConstraints, TypeAdapter
 
 from payonce.console import labels
-from payonce.console.page_requests import PAGE_SIZE, SignedIn, Visit, page_router
+from payonce.console.page_requests import PAGE_SIZE, PageContext, SignedIn, page_router
 from payonce.console.search_terms import account_spellings
 from payonce.console.timeline import timeline
 from payonce.ledger.queries.statements import lines_of_payment
@@ -34,7 +34,7 @@ def read_payments(rows: list[dict[str, Any]]) -> list[Payment]:
     return [Payment.model_validate_json(row["snapshot"]) for row in rows]
 
 
-async def _cases_of(visit: Visit, payment_id: str) -> list[Case]:
+async def _cases_of(visit: PageContext, payment_id: str) -> list[Case]:
     return (await visit.case_service.find(CaseFilter(payment_id=payment_id), PageRequest())).items
 
 
@@ -83,7 +83,7 @@ async def case_page(visit: SignedIn, case_id: Uuid) -> Response:
     raise Problem(404, "case_not_found", "No case has this id.")
 
 
-async def _page_of_case(visit: Visit, id_: str) -> str | None:
+async def _page_of_case(visit: PageContext, id_: str) -> str | None:
     rows = await visit.rows("recovery", "payment_of_case", id=id_)
     return f"/payments/{rows[0]['payment_id']}" if rows else None
 

@@ -19,7 +19,7 @@ LIFETIME = timedelta(hours=12)
 
 
 @dataclass(frozen=True)
-class Notice:
+class Banner:
     text: str
     tone: Literal["good", "warn", "bad"] = "good"
 
@@ -47,16 +47,16 @@ async def open_session(database: Database, key: str) -> str | None:
     return token
 
 
-async def find_session(database: Database, token: str) -> tuple[str, Notice | None] | None:
+async def find_session(database: Database, token: str) -> tuple[str, Banner | None] | None:
     """The sign-in's operator and any notice that waits for them, or None if it or its key has ended."""
     async with database.connection() as connection:
         row = await fetch_one(connection, SQL["session"], digest=digest(token))
         if row and (operator := await find_holder(connection, "operator", row["key_digest"])):
-            return operator, row["notice"] and Notice(**row["notice"])
+            return operator, row["notice"] and Banner(**row["notice"])
     return None
 
 
-async def set_notice(database: Database, token: str, notice: Notice | None) -> None:
+async def set_notice(database: Database, token: str, notice: Banner | None) -> None:
     async with database.connection() as connection:
         text = json.dumps(asdict(notice)) if notice else None
         await execute(connection, SQL["set_notice"], digest=digest(token), notice=text)

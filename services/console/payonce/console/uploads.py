@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 from starlette.datastructures import UploadFile
 
-from payonce.console.page_requests import SignedIn, Visit, filled, page_router
-from payonce.console.sessions import SQL, Notice
+from payonce.console.page_requests import PageContext, SignedIn, filled, page_router
+from payonce.console.sessions import SQL, Banner
 from payonce.directory.audit import audit
 from payonce.files import spreadsheet
 from payonce.files.tables import MAX_FILE_BYTES
@@ -42,13 +42,13 @@ class _Options(BaseModel):
     since: Annotated[date, Field(ge=date(2000, 1, 1), le=date(2998, 1, 1))] | None = None
 
 
-async def _end_abandoned(visit: Visit) -> None:
+async def _end_abandoned(visit: PageContext) -> None:
     """Only one upload runs at a time, so we must end the run of a copy that has died."""
     async with visit.case_service.database.connection() as connection:
         await execute(connection, SQL["end_abandoned_uploads"])
 
 
-async def _form_page(visit: Visit, status: int = 200) -> Response:
+async def _form_page(visit: PageContext, status: int = 200) -> Response:
     await _end_abandoned(visit)
     connectors = [reader.connector for reader in statement_readers(all_connectors()).values()]
     return visit.page(
@@ -74,7 +74,7 @@ async def upload(visit: SignedIn) -> Response:
             read_statements, content, name, all_connectors(), options.connector
         )
     except Fatal as error:
-        visit.notice = Notice(str(error), "bad")
+        visit.notice = Banner(str(error), "bad")
         return await _form_page(visit, 422)
     finally:
         await file.close()
@@ -89,13 +89,13 @@ async def upload(visit: SignedIn) -> Response:
             )
         await audit(connection, visit.operator, "statement.uploaded", [name])
     response = await visit.done(
-        f"/reconcile/{id_}", Notice("The statement was read. You can leave this page.")
+        f"/reconcile/{id_}", Banner("The statement was read. You can leave this page.")
     )
     response.background = BackgroundTask(_run, visit, id_, statements, options)
     return response
 
 
-async def _run(visit: Visit, id_: int, statements: list[ConnectorStatement], options: _Options) -> None:
+async def _run(visit: PageContext, id_: int, statements: list[ConnectorStatement], options: _Options) -> None:
     settings, stage = visit.console.settings, "Starting"
 
     def progress(name: str, done: int, total: int) -> None:
@@ -125,7 +125,7 @@ async def _run(visit: Visit, id_: int, statements: list[ConnectorStatement], opt
         await save("end_upload", failure=str(error), report=None)
 
 
-async def _find(visit: Visit, id_: int) -> tuple[dict[str, Any], Report | None]:
+async def _find(visit: PageContext, id_: int) -> tuple[dict[str, Any], Report | None]:
     await _end_abandoned(visit)
     rows = await visit.rows("recovery", "upload", id=id_)
     if not rows:

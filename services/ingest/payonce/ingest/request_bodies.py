@@ -7,7 +7,7 @@ from pydantic import Field, SkipValidation, ValidationError
 
 from payonce.providers.interface import InvalidPayment
 from payonce.runtime.http.bodies import Amount, Body
-from payonce.runtime.http.problems import Problem, faults_of, invalid
+from payonce.runtime.http.problems import Problem, field_errors, invalid
 from payonce.schemas.base import Description, Label
 from payonce.schemas.ids import ConnectorName, Slug, Uuid
 from payonce.schemas.money import Currency, decimals, to_minor
@@ -92,7 +92,7 @@ def batch_requests(order: BatchOrder, merchant_id: str, check: Check) -> list[Pa
                 )
             requests.append(check(_payout(order, payment, merchant_id)))
         except ValidationError as error:
-            faults += faults_of(error.errors(), given, f"payments[{place}]")
+            faults += field_errors(error.errors(), given, f"payments[{place}]")
         except InvalidPayment as error:
             fault = _fault(error, _IN_A_BATCH)
             field = f"payments[{place}].{fault['field']}"

@@ -11,7 +11,7 @@ from payonce.runtime.database import Database, fetch_all, uuid_array
 from payonce.runtime.errors import Outage
 from payonce.runtime.http.problems import Problem
 from payonce.runtime.process import Process, wait_for
-from payonce.schemas.views import OUTCOMES, PaymentDetail
+from payonce.schemas.views import REPORTED_STATUSES, PaymentDetail
 
 LONGEST_WAIT_SECONDS = 60
 MOST_WAITERS = 10_000  # when this many are waiting, a new request is answered at once
@@ -40,7 +40,7 @@ class Waiters:
             if isinstance(found, Exception):
                 if over:
                     raise found
-            elif over or found.status in OUTCOMES:
+            elif over or found.status in REPORTED_STATUSES:
                 return found
             woken = asyncio.Event()
             self._waiting[woken] = (merchant_id, payment_id)
@@ -54,7 +54,7 @@ class Waiters:
             return
         ids = uuid_array({payment_id for _, payment_id in self._waiting.values()})
         async with self._database.connection() as connection:
-            rows = await fetch_all(connection, SQL["with_status"], ids=ids, statuses=list(OUTCOMES))
+            rows = await fetch_all(connection, SQL["with_status"], ids=ids, statuses=list(REPORTED_STATUSES))
         finished = {(row["merchant_id"], row["payment_id"]) for row in rows}
         for woken, awaited in self._waiting.items():
             if awaited in finished:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from payonce.ledger.books import Books, Cause, Moves
 from payonce.schemas.base import Description, Event, Version
 from payonce.schemas.ids import MAIN_POOL, Slug, Uuid
-from payonce.schemas.ledger import JournalKind, Noted, Refusal, RefusalReason, Standing, WalletKey
+from payonce.schemas.ledger import FundingRefused, JournalKind, Noted, RefusalReason, Standing, WalletKey
 from payonce.schemas.money import AmountMinor, Currency
 from payonce.schemas.payments import FINAL, Status
 from payonce.schemas.requests import Kind
@@ -65,7 +65,7 @@ def _judge(books: Books, payment: PaymentSnapshot, booked: Standing) -> Standing
     before, after = _total_moves(payment, booked), _total_moves(payment, required)
     moves = {account: after.get(account, 0) - before.get(account, 0) for account in {*before, *after}}
     if required is Standing.SET_ASIDE and (reason := _why_not_funded(books, payment, moves)):
-        books.snapshots.append(Refusal(**_record_fields(books, payment, booked), reason=reason))
+        books.snapshots.append(FundingRefused(**_record_fields(books, payment, booked), reason=reason))
         return booked
     # Money that a provider has moved is always booked, even if the wallet is missing, closed or too low.
     books.open(wallet, payment.pool)

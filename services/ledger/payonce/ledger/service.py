@@ -14,6 +14,7 @@ from payonce.runtime.process import Process
 from payonce.runtime.publisher import Changelog, start_publisher
 from payonce.runtime.records import Record, changelog_reader
 from payonce.schemas.ledger import LedgerEvent, LedgerResult
+from payonce.schemas.payments import IN_PROGRESS
 from payonce.schemas.topics import Topic
 
 CHANGELOG = Changelog[LedgerEvent](
@@ -33,7 +34,11 @@ async def serve(process: Process) -> None:
     database = await process.enter(Database(process.settings.database_url.get_secret_value(), "ledger"))
     start_publisher(process, database, CHANGELOG)
     read = changelog_reader(
-        process.settings.kafka, Topic.PAYMENT_STATUS, TypeAdapter(PaymentSnapshot), wanted=payments.matters
+        process.settings.kafka,
+        Topic.PAYMENT_STATUS,
+        TypeAdapter(PaymentSnapshot),
+        wanted=payments.matters,
+        skip_header=IN_PROGRESS,
     )
     start_consumer(process, database, Topic.PAYMENT_STATUS, read, book_payments)
     serve_http(process, database, [reads.router(database), writes.router(database)], roles=["operator"])

@@ -25,10 +25,10 @@ from payonce.runtime.outbox import Change, changing
 from payonce.schemas.base import utc_now
 from payonce.schemas.ledger import (
     Accounts,
+    FundingRefused,
     Journal,
     LedgerEvent,
     Noted,
-    Refusal,
     Standing,
     WalletKey,
     WalletOpened,
@@ -87,7 +87,7 @@ async def apply(connection: Connection, snapshots: Sequence[LedgerEvent]) -> Non
         ("add_wallets", {WalletOpened}),
         ("add_status_changes", {WalletStatusChanged}),
         ("add_journals", {Journal}),
-        ("add_unbooked", {Refusal, Noted}),
+        ("add_unbooked", {FundingRefused, Noted}),
     ):
         if rows := [snapshot for snapshot in snapshots if type(snapshot) in kinds]:
             await execute(connection, SQL[query], rows=json_array(rows))

@@ -1,5 +1,6 @@
 """The operator API's routes that change wallets."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
@@ -9,6 +10,7 @@ from payonce.directory.merchants import merchant_exists
 from payonce.ledger import operations
 from payonce.ledger.operations import FeeOutcome, JournalRequest, fee_journal_id
 from payonce.ledger.queries.wallets import Wallet, read_wallet
+from payonce.providers.connector_store import receipt_scopes
 from payonce.runtime.database import Database
 from payonce.runtime.http.bodies import Amount, Body, api_router
 from payonce.runtime.http.idempotency import OperatorWrite, Write
@@ -80,9 +82,9 @@ class FeeResults(Model):
     items: list[FeeResult]
 
 
-def _fee_request(fee: Fee, index: int, actor: str) -> JournalRequest:
+def _fee_request(fee: Fee, index: int, actor: str, scopes: Mapping[str, str]) -> JournalRequest:
     return JournalRequest(
-        fee_journal_id(fee.provider, fee.receipt),
+        fee_journal_id(scopes.get(fee.provider.lower(), fee.provider), fee.receipt),
         fee.wallet,
         JournalKind.FEE,
         -fee.amount_minor(f"fees[{index}].amount"),
@@ -163,7 +165,10 @@ def router(database: Database) -> APIRouter:
     @routes.post("/Fees", response_model=FeeResults)
     async def book_fees(body: Fees, write: OperatorWrite) -> Response:
         """Books each fee once for its provider and receipt, whoever sends it and however often."""
-        requests = [_fee_request(fee, index, write.caller) for index, fee in enumerate(body.fees)]
+        # A person names the connector, and reconciliation names its scope. Both must give the same journal.
+        async with database.connection() as connection:
+            scopes = await receipt_scopes(connection)
+        requests = [_fee_request(fee, index, write.caller, scopes) for index, fee in enumerate(body.fees)]
 
         async def action() -> FeeResults:
             outcomes = zip(body.fees, await operations.book_fees(database, requests), strict=True)

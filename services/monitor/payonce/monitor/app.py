@@ -18,8 +18,8 @@ from pydantic import TypeAdapter, ValidationError
 from payonce.monitor.credentials import credentials
 from payonce.monitor.figures import (
     HORIZON_SECONDS,
+    CallCounts,
     Subtotal,
-    Tally,
     Window,
     count_evidence,
     health,
@@ -137,7 +137,7 @@ class Monitor:
         self._changed -= due
         taking_over, self._published_start = not self._published_start, latest
 
-        tallies: defaultdict[str, dict[int, Tally]] = defaultdict(dict)
+        tallies: defaultdict[str, dict[int, CallCounts]] = defaultdict(dict)
         for (connector, (start, _)), stored in self._windows.table.items():
             if now - HORIZON_SECONDS < start <= latest:
                 tallies[connector][int(start)] = _WINDOW.validate_python(stored).tally

@@ -43,7 +43,7 @@ _read = TypeAdapter(_CountedFields).validate_json
 
 
 @dataclass
-class Tally:
+class CallCounts:
     submits: int = 0
     acknowledged: int = 0
     unknown: int = 0
@@ -56,7 +56,7 @@ class Tally:
     failed: int = 0
 
 
-_SUMMED = [name for name in vars(Tally()) if name != "latency_max_ms"]
+_SUMMED = [name for name in vars(CallCounts()) if name != "latency_max_ms"]
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ class Subtotal:
     partition: int
     first_offset: int
     last_offset: int
-    tally: Tally
+    tally: CallCounts
 
 
 @dataclass(frozen=True)
 class Window:
-    tally: Tally = field(default_factory=Tally)
+    tally: CallCounts = field(default_factory=CallCounts)
     counted: dict[int, int] = field(default_factory=dict)  # by partition, the last offset in the tally
 
     def add(self, subtotal: Subtotal) -> "Window":
@@ -83,7 +83,7 @@ class Window:
         sums = {name: getattr(self.tally, name) + getattr(subtotal.tally, name) for name in _SUMMED}
         slowest = max(self.tally.latency_max_ms, subtotal.tally.latency_max_ms)
         return Window(
-            tally=Tally(**sums, latency_max_ms=slowest),
+            tally=CallCounts(**sums, latency_max_ms=slowest),
             counted=self.counted | {subtotal.partition: subtotal.last_offset},
         )
 
@@ -116,7 +116,7 @@ def split_by_second(records: Iterable[_KafkaRecord], now: float) -> list[list[tu
 
 def count_evidence(partition: int, records: Iterable[tuple[int, bytes]], now: float) -> list[Subtotal]:
     """Counts each (offset, value) in the window that contains its `at`. Skips old and unreadable records."""
-    tallies: defaultdict[tuple[str, int], Tally] = defaultdict(Tally)
+    tallies: defaultdict[tuple[str, int], CallCounts] = defaultdict(CallCounts)
     first: dict[tuple[str, int], int] = {}
     last: dict[tuple[str, int], int] = {}
     for offset, value in records:
@@ -133,7 +133,7 @@ def count_evidence(partition: int, records: Iterable[tuple[int, bytes]], now: fl
     return [Subtotal(*key, partition, first[key], last[key], tally) for key, tally in tallies.items()]
 
 
-def _count(tally: Tally, record: _CountedFields) -> None:
+def _count(tally: CallCounts, record: _CountedFields) -> None:
     source, outcome, latency_ms = record.get("source"), record.get("outcome"), record.get("latencyMs")
     if source == "statement":
         return
@@ -153,9 +153,9 @@ def _count(tally: Tally, record: _CountedFields) -> None:
         tally.unknown += outcome == "unknown"
 
 
-def health(connector: str, start: int, tallies: Mapping[int, Tally]) -> ProviderHealth:
+def health(connector: str, start: int, tallies: Mapping[int, CallCounts]) -> ProviderHealth:
     """The health in the window that begins at `start`. `tallies` has each window's tally by its start."""
-    tally, end = tallies.get(start, Tally()), start + WINDOW_SECONDS
+    tally, end = tallies.get(start, CallCounts()), start + WINDOW_SECONDS
     newest_first = [(at, tallies[at]) for at in sorted(tallies, reverse=True) if at <= start]
     finals = tally.succeeded + tally.failed
     return ProviderHealth(
@@ -175,7 +175,7 @@ def health(connector: str, start: int, tallies: Mapping[int, Tally]) -> Provider
     )
 
 
-def _silent_since(start: int, newest_first: Iterable[tuple[int, Tally]]) -> int:
+def _silent_since(start: int, newest_first: Iterable[tuple[int, CallCounts]]) -> int:
     """The start of the earliest window that has an acknowledged submit and no callback since."""
     for at, tally in newest_first:
         if tally.callbacks:
@@ -185,7 +185,7 @@ def _silent_since(start: int, newest_first: Iterable[tuple[int, Tally]]) -> int:
     return start
 
 
-def _is_outage(newest_first: Iterable[Tally]) -> bool:
+def _is_outage(newest_first: Iterable[CallCounts]) -> bool:
     """Whether enough calls have gone unanswered since the last window in which most calls were answered.
 
     A window with no calls does not end an outage, because a tripped breaker lets very few calls through.

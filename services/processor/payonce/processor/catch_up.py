@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from payonce.processor.dead_letters import apply_dead_letters, finish_dead_letters
 from payonce.processor.format_one import remember_judged
-from payonce.processor.letters import apply_letters, finish_letters
 from payonce.processor.requests import remember_cancels
 from payonce.processor.store import add_to_histories, write
 from payonce.runtime.database import (
@@ -41,6 +41,7 @@ async def apply_snapshots(connection: Connection, snapshots: Sequence[Payment]) 
     """
     rows = await fetch_all(connection, SQL["versions"], ids=uuid_array({one.payment_id for one in snapshots}))
     versions = {row["payment_id"]: row["version"] for row in rows}
+    stored = set(versions)
     older = [one for one in snapshots if one.version <= versions.get(one.payment_id, 0)]
     await _require_same_history(connection, older)
     latest: dict[str, Payment] = {}
@@ -50,7 +51,7 @@ async def apply_snapshots(connection: Connection, snapshots: Sequence[Payment]) 
             versions[snapshot.payment_id] = snapshot.version
             latest[snapshot.payment_id] = snapshot
             steps[snapshot.payment_id].append(snapshot.step)
-    await write(connection, {id_: to_json(snapshot) for id_, snapshot in latest.items()}, steps)
+    await write(connection, ((one, to_json(one), steps[id_]) for id_, one in latest.items()), stored)
     late = await add_to_histories(connection, ((one.payment_id, one.step) for one in older))
     await remember_judged(connection, [*late, *((id_, step) for id_ in steps for step in steps[id_])])
 
@@ -97,5 +98,10 @@ def changelogs(kafka: KafkaSettings) -> list[Changelog[Any]]:
     return [
         Changelog(Topic.PAYMENT_STATUS, TypeAdapter(Payment), apply_snapshots),
         Changelog[Note](Topic.PAYMENT_NOTES, TypeAdapter(Note), apply_notes),
-        Changelog(Topic.DEAD_LETTER, TypeAdapter(DeadLetter), apply_letters, partial(finish_letters, kafka)),
+        Changelog(
+            Topic.DEAD_LETTER,
+            TypeAdapter(DeadLetter),
+            apply_dead_letters,
+            partial(finish_dead_letters, kafka),
+        ),
     ]

@@ -7,7 +7,7 @@ from payonce.processor.restart_check import RestartCheck
 from payonce.processor.rules.fairness import Submissions, equal_shares, in_turns
 from payonce.processor.rules.lifecycle import cancel, claim, escalate_unsent
 from payonce.processor.rules.steps import Policy
-from payonce.processor.store import Payments
+from payonce.processor.store import LockedPayments
 from payonce.providers.connector_store import register
 from payonce.providers.interface import Session, Submitter
 from payonce.providers.turns import Turn, begin_turn, end_turn
@@ -67,7 +67,7 @@ class Claimer:
         if not (merchants := await self._next_merchants(connection, wanted, turn.gate.last_merchant, places)):
             return []
 
-        payments, submissions = Payments(change, self._policy), Submissions(most_in_one)
+        payments, submissions = LockedPayments(change, self._policy), Submissions(most_in_one)
         shares = equal_shares(places, len(merchants))
         locked = await payments.lock_rows(SQL["lock"], **wanted, merchants=merchants, shares=shares)
         cancelled = {payment.payment_id for payment, row in locked if row["cancelled"]}

@@ -17,7 +17,7 @@ from payonce.processor.restart_check import RESTART_CHECK
 from payonce.processor.rules.judge import judge, keeps_receipt, lose_receipt, shows_a_lost_attempt
 from payonce.processor.rules.lifecycle import ask_recovery
 from payonce.processor.rules.steps import Policy
-from payonce.processor.store import SQL, Payments
+from payonce.processor.store import SQL, LockedPayments
 from payonce.providers.gate_store import observe_evidence
 from payonce.providers.unsent_holds import hold_unsent
 from payonce.runtime.database import execute, fetch_all, uuid_array
@@ -33,7 +33,7 @@ from payonce.schemas.evidence import (
     ProviderResult,
     ProviderResultRecord,
 )
-from payonce.schemas.payments import NOTICE, Payment, Status
+from payonce.schemas.payments import EXTRA_QUERY_REASON, Payment, Status
 from payonce.schemas.requests import Kind
 from payonce.schemas.topics import Topic
 
@@ -53,7 +53,7 @@ def read_evidence(message: Message) -> ProviderResultRecord | InvalidRecord:
 async def take_evidence(
     policy: Policy, change: Change, taken: Sequence[Record[ProviderResultRecord | InvalidRecord]]
 ) -> None:
-    payments, refusals, now = Payments(change, policy), await Refusals.load(change, taken), utc_now()
+    payments, refusals, now = LockedPayments(change, policy), await Refusals.load(change, taken), utc_now()
     results, notices = _split_by_type(taken, refusals)
     holders = await _receipt_holders(change, [result for _, result in results])
     ids = {*(result.payment_id for _, result in results), *holders.values()}
@@ -154,7 +154,9 @@ async def _ask_about_notices(change: Change, notices: list[Notice], now: datetim
         references = [notice.provider_reference for notice in notices]
         rows = await fetch_all(change.connection, SQL["quiet_by_reference"], references=references)
         quiet = [Payment.model_validate_json(row["snapshot"]) for row in rows]
-        change.emit(Topic.NEEDS_RECOVERY, [ask_recovery(payment, NOTICE, now) for payment in quiet])
+        change.emit(
+            Topic.NEEDS_RECOVERY, [ask_recovery(payment, EXTRA_QUERY_REASON, now) for payment in quiet]
+        )
 
 
 def _report(payment: Payment) -> None:

@@ -5,8 +5,8 @@ from typing import Literal
 
 from payonce.processor.rules.lifecycle import fund, hold
 from payonce.processor.rules.steps import Policy
-from payonce.processor.store import Payments
-from payonce.processor.unsent_holds import holders
+from payonce.processor.store import LockedPayments
+from payonce.processor.unsent_holds import restore_holds
 from payonce.runtime.outbox import Change
 from payonce.runtime.records import Record
 from payonce.schemas.base import Event, Label, utc_now
@@ -28,10 +28,10 @@ def answers_funding(answer: FundingAnswer) -> bool:
 
 
 async def take_funding(policy: Policy, change: Change, records: Sequence[Record[FundingAnswer]]) -> None:
-    payments, now = Payments(change, policy), utc_now()
+    payments, now = LockedPayments(change, policy), utc_now()
     await payments.lock({record.event.payment_id for record in records if record.event.payment_id})
     refused = any(record.event.kind is None for record in records)
-    held_by = await holders(change.connection) if refused else {}
+    held_by = await restore_holds(change.connection) if refused else {}
     for record in records:
         answer = record.event
         if payment := payments.get(answer.payment_id):

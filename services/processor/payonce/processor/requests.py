@@ -20,8 +20,8 @@ from payonce.processor.rules.admission import (
 )
 from payonce.processor.rules.lifecycle import cancel, hold
 from payonce.processor.rules.steps import Policy
-from payonce.processor.store import Payments
-from payonce.processor.unsent_holds import holders
+from payonce.processor.store import LockedPayments
+from payonce.processor.unsent_holds import restore_holds
 from payonce.providers.interface import AnyConnector, InvalidPayment
 from payonce.providers.registry import Connectors
 from payonce.providers.routing import normal_counterparty
@@ -62,7 +62,7 @@ async def take_requests(
         change.connection, SQL["lock_merchants"], merchants=list({one.merchant_id for one in readable})
     )
     refusals = await Refusals.load(change, records, {event.key for event in readable})
-    admission = _Admission(policy, connectors, change, Payments(change, policy), refusals, utc_now())
+    admission = _Admission(policy, connectors, change, LockedPayments(change, policy), refusals, utc_now())
     await admission.load(readable)
     for record in records:
         admission.take(record)
@@ -91,11 +91,11 @@ def _cancel_target(cancel: CancelRequested) -> tuple[str, str, str]:
 async def sweep_cancelled_batch(change: Change, policy: Policy, now: datetime) -> None:
     """Cancels one page of one batch, so that a batch of any size makes small transactions."""
     if sweep := await fetch_one(change.connection, SQL["lock_sweep"]):
-        payments = Payments(change, policy)
+        payments = LockedPayments(change, policy)
         page = [
             one for one, _ in await payments.lock_rows(SQL["lock_batch_page"], **sweep, limit=_SWEEP_PAGE)
         ]
-        held = await holders(change.connection)
+        held = await restore_holds(change.connection)
         for payment in page:
             payments.record(payment.payment_id, cancel(payment, now, after_restore=payment.connector in held))
         await payments.save()
@@ -110,7 +110,7 @@ class _Admission:
     policy: Policy
     connectors: Connectors
     change: Change
-    payments: Payments
+    payments: LockedPayments
     refusals: Refusals
     now: datetime
 
@@ -136,7 +136,7 @@ class _Admission:
         for row in await fetch_all(connection, SQL["cancels"], ids=uuid_array(ids | batches)):
             self._cancels.add((row["merchant_id"], row["target"], row["target_id"]))
         self._suspended = await suspended_merchants(connection)
-        self._held_by = await holders(connection)
+        self._held_by = await restore_holds(connection)
         # A request whose wallet is missing gets the first connector that fits, so a held one must be first.
         self._candidates = sorted(self.connectors.values(), key=lambda one: one.name not in self._held_by)
         if wallets := {_wallet_of(one) for one in requests if not self.payments.get(one.payment_id)}:

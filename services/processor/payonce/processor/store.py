@@ -1,7 +1,7 @@
 """Stores payments in Postgres. Normal processing and the catch-up both use the same `write`."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from psycopg.errors import UniqueViolation
@@ -21,7 +21,7 @@ from payonce.runtime.errors import Fatal, Outage
 from payonce.runtime.outbox import Change
 from payonce.runtime.records import describe
 from payonce.schemas.notes import PaymentNoted
-from payonce.schemas.payments import FINAL, Payment, RecoveryNeeded, Step
+from payonce.schemas.payments import FINAL, Payment, RecoveryNeeded, Status, Step
 from payonce.schemas.topics import Topic
 
 SQL = load_queries("payonce.processor", "payments")
@@ -33,13 +33,14 @@ _recently_written: OrderedDict[str, Payment] = OrderedDict()
 _MOST_REMEMBERED = 5000  # about 20 MB
 
 
-class Payments:
+class LockedPayments:
     """The payments that one transaction has locked, and the changes that the rules have made to them."""
 
     def __init__(self, change: Change, policy: Policy) -> None:
         self._change = change
         self._policy = policy
         self._latest: dict[str, Payment] = {}
+        self._locked: set[str] = set()
         self._steps: dict[str, list[Step]] = defaultdict(list)
         self._snapshots: list[Payment] = []
         self._notes: list[PaymentNoted] = []
@@ -53,6 +54,7 @@ class Payments:
         rows = await fetch_all(self._change.connection, query, **parameters)
         found = [(read_snapshot(row["snapshot"]), row) for row in rows]
         self._latest.update((payment.payment_id, payment) for payment, _ in found)
+        self._locked.update(payment.payment_id for payment, _ in found)
         return list(found)
 
     def get(self, payment_id: str | None) -> Payment | None:
@@ -75,7 +77,8 @@ class Payments:
         self._change.emit(Topic.PAYMENT_NOTES, self._notes)
         self._change.emit(Topic.NEEDS_RECOVERY, self._for_recovery)
         latest = {id_: changed.get(id_) or to_json(self._latest[id_]) for id_ in self._steps}
-        await write(self._change.connection, latest, self._steps)
+        changes = ((self._latest[id_], text, self._steps[id_]) for id_, text in latest.items())
+        await write(self._change.connection, changes, self._locked)
         for payment_id, text in latest.items():
             if (payment := self._latest[payment_id]).status not in FINAL:
                 _recently_written[text] = payment
@@ -97,20 +100,38 @@ def read_snapshot(text: str) -> Payment:
         ) from None
 
 
-async def write(connection: Connection, latest: Mapping[str, str], steps: Mapping[str, list[Step]]) -> None:
-    if not steps:
-        return
+async def write(
+    connection: Connection, changes: Iterable[tuple[Payment, str, Sequence[Step]]], stored: Container[str]
+) -> None:
+    """Takes each payment with its JSON and its new steps. `stored` has the ids that already have rows."""
+    new: list[str] = []
+    changed: dict[str, str] = {}
+    for payment, text, steps in changes:
+        if payment.payment_id in stored:
+            changed[payment.payment_id] = _row(payment, text, steps)
+        else:
+            new.append(_row(payment, text, steps))
     try:
-        written = await execute(
-            connection,
-            SQL["store"],
-            snapshots="\n".join(latest[payment_id] for payment_id in steps),
-            steps="\n".join("\t".join(map(to_json, added)) for added in steps.values()),
-        )
+        if changed:
+            await execute(
+                connection, SQL["update"], rows="\n".join(changed.values()), ids=uuid_array(changed)
+            )
+        if new and await execute(connection, SQL["add"], rows="\n".join(new)) != len(new):
+            raise Outage("Another copy admitted one of these payments first")
     except UniqueViolation:
         raise Outage("Another copy credited one of these receipts first") from None
-    if written != len(steps):
-        raise Outage("Another copy admitted one of these payments first")
+
+
+def _row(payment: Payment, text: str, steps: Sequence[Step]) -> str:
+    """No field can contain a tab or a line feed. An empty field is null."""
+    ready = payment.status is Status.READY
+    claim_at, wake_at = (payment.due_at, payment.expires_at) if ready else (None, payment.due_at)
+    fields = (
+        *(payment.payment_id, str(payment.version), payment.status, payment.reason or ""),
+        *(payment.provider_reference or "", payment.receipt or "", str(payment.proven)),
+        *(str(claim_at or ""), str(wake_at or ""), text, *map(to_json, steps)),
+    )
+    return "\t".join(fields)
 
 
 async def add_to_histories(

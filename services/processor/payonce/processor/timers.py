@@ -12,8 +12,8 @@ from payonce.processor.backlog import Backlog
 from payonce.processor.requests import sweep_cancelled_batch
 from payonce.processor.rules.lifecycle import wake
 from payonce.processor.rules.steps import Policy
-from payonce.processor.store import SQL, Payments
-from payonce.processor.unsent_holds import UnsentHolds
+from payonce.processor.store import SQL, LockedPayments
+from payonce.processor.unsent_holds import RestoreHolds
 from payonce.runtime.admin import Admin
 from payonce.runtime.database import Database, fetch_one
 from payonce.runtime.outbox import changing
@@ -32,7 +32,7 @@ class Timers:
     ) -> None:
         self._database = database
         self._replies = Backlog(database, admin, [Topic.PROVIDER_RESULT])
-        self._holds = UnsentHolds(database, admin, policy)
+        self._holds = RestoreHolds(database, admin, policy)
         self._policy = policy
         self._after_commit = after_commit
         # Every reply that Kafka had at this moment has been judged.
@@ -57,7 +57,7 @@ class Timers:
 
     async def _fire(self, now: datetime) -> int:
         async with changing(self._database, published=True) as change:
-            payments = Payments(change, self._policy)
+            payments = LockedPayments(change, self._policy)
             due = await payments.lock_rows(
                 SQL["lock_to_wake"], now=now, replies_read_to=self._replies_read_to, limit=_PAGE
             )

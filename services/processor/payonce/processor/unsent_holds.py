@@ -10,7 +10,7 @@ from datetime import datetime
 from payonce.processor.backlog import Backlog
 from payonce.processor.rules.lifecycle import hold
 from payonce.processor.rules.steps import Policy
-from payonce.processor.store import Payments
+from payonce.processor.store import LockedPayments
 from payonce.providers.gate_store import read_gate
 from payonce.runtime.admin import Admin
 from payonce.runtime.database import Connection, Database, execute, fetch_all, load_queries
@@ -24,12 +24,12 @@ _PAGE = 500
 _TO_HOLD = f"with to_hold as not materialized ({SQL['to_hold']})\n"
 
 
-async def holders(connection: Connection) -> dict[str, str]:
+async def restore_holds(connection: Connection) -> dict[str, str]:
     """Returns the connectors that are under a restore hold, each with the name of whoever started it."""
     return {row["provider"]: row["requested_by"] for row in await fetch_all(connection, SQL["holds"])}
 
 
-class UnsentHolds:
+class RestoreHolds:
     def __init__(self, database: Database, admin: Admin, policy: Policy) -> None:
         self._database = database
         self._policy = policy
@@ -42,12 +42,12 @@ class UnsentHolds:
         read_to = await self._backlog.read_to(now)
         expiry = self._policy.collection_expiry
         async with changing(self._database, published=True) as change:
-            connection, payments = change.connection, Payments(change, self._policy)
+            connection, payments = change.connection, LockedPayments(change, self._policy)
             waiting = await payments.lock_rows(_TO_HOLD + SQL["lock_to_hold"], expiry=expiry, limit=_PAGE)
             for payment, row in waiting:
                 payments.record(payment.payment_id, hold(payment, row["requested_by"], utc_now()))
             await payments.save()
-            for connector in sorted(await holders(connection)):
+            for connector in sorted(await restore_holds(connection)):
                 if (await read_gate(connection, connector)).held_by:
                     await execute(connection, SQL["mark_paused"], connector=connector, now=utc_now())
             if read_to:

@@ -12,8 +12,9 @@ from payonce.reconciliation.workspace import Workspace
 
 async def find_changed_accounts(work: Workspace, connectors: Connectors) -> dict[str, int]:
     """Fills the table `account_changed`. Returns how many of each connector's are in the run's range."""
-    first_accounts = {row["name"]: row["first_accounts"] for row in await work.fetch("first_accounts")}
-    accounts = {name: askable_accounts(one, first_accounts.get(name)) for name, one in connectors.items()}
+    accounts = {
+        name: await askable_accounts(work.connection, one, remember=False) for name, one in connectors.items()
+    }
     await work.run("find_changed_accounts", accounts=json.dumps(accounts))
     await work.analyze("account_changed")
     return {row["connector"]: row["count"] for row in await work.fetch("count_changed_accounts")}

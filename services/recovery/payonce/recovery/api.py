@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from payonce.recovery.case_service import (
     MOST_AT_ONCE,
-    Acted,
+    ActionResult,
     CaseFilter,
     CaseService,
     Selection,
@@ -83,7 +83,7 @@ def _owner(body: Assignment | BulkAction, caller: str) -> str | None:
 
 
 async def _act_on_one(
-    write: Write, case_id: str, body: OnCase, act: Callable[[Selection], Awaitable[Acted]]
+    write: Write, case_id: str, body: OnCase, act: Callable[[Selection], Awaitable[ActionResult]]
 ) -> Response:
     async def action() -> Case:
         acted = await act({case_id: body.version})
@@ -161,7 +161,7 @@ def case_router(case_service: CaseService) -> APIRouter:
     return router
 
 
-def _act_on_many(case_service: CaseService, operator: str, body: BulkAction) -> Awaitable[Acted]:
+def _act_on_many(case_service: CaseService, operator: str, body: BulkAction) -> Awaitable[ActionResult]:
     if body.action == "decision" and body.outcome and body.evidence:
         return case_service.decide(operator, body.cases, body.outcome, body.evidence)
     if body.action == "assign":
@@ -171,7 +171,7 @@ def _act_on_many(case_service: CaseService, operator: str, body: BulkAction) -> 
     return (case_service.approve if body.action == "approve" else case_service.recheck)(operator, body.cases)
 
 
-def provider_router(service: ConnectorService) -> APIRouter:
+def connector_router(service: ConnectorService) -> APIRouter:
     router = api_router("Providers")
 
     @router.get("/Providers")

@@ -11,9 +11,9 @@ from pydantic import Field
 from payonce.directory.audit import audit
 from payonce.directory.holders import active_operators
 from payonce.recovery.case_store import SQL, read_cases, save, with_histories
-from payonce.recovery.checker import prompt
+from payonce.recovery.checker import request_extra_queries
 from payonce.recovery.rules import cases as rules
-from payonce.recovery.rules.cases import Refusal
+from payonce.recovery.rules.cases import CaseActionRefused
 from payonce.runtime.database import Database, fetch_all, uuid_array
 from payonce.runtime.http.paging import BY_AGE, Moment, Page, PageRequest
 from payonce.runtime.outbox import changing, reading
@@ -62,7 +62,7 @@ class Tally(Model):
 
 
 @dataclass(frozen=True)
-class Alike:
+class CaseGroup:
     """A group of cases on which any action would have the same effect."""
 
     example: Case
@@ -73,11 +73,11 @@ class Alike:
 
 
 @dataclass(frozen=True)
-class Acted:
+class ActionResult:
     """The result of one action on several cases."""
 
     done: list[Case]
-    refused: dict[str, Refusal]  # by case id
+    refused: dict[str, CaseActionRefused]  # by case id
 
 
 @dataclass(frozen=True)
@@ -98,14 +98,14 @@ class CaseService:
             rows = await fetch_all(connection, _MATCHING + SQL["tally"], **wanted.parameters())
         return [Tally(**row) for row in rows]
 
-    async def survey(self, wanted: CaseFilter, seen: Selection | None = None) -> list[Alike]:
+    async def survey(self, wanted: CaseFilter, seen: Selection | None = None) -> list[CaseGroup]:
         """Groups the oldest `MOST_AT_ONCE` matching cases for a preview. `seen` limits it to those cases."""
         versions = None if seen is None else json.dumps(seen)
         chosen = {"seen": versions, "ids": uuid_array(seen or ()), "limit": MOST_AT_ONCE}
         async with reading(self.database, "recovery") as connection:
             rows = await fetch_all(connection, _MATCHING + SQL["alike"], **wanted.parameters(), **chosen)
         return [
-            Alike(
+            CaseGroup(
                 Case.model_validate_json(row["example"]),
                 row["count"],
                 int(row["amount_minor"]),
@@ -122,17 +122,17 @@ class CaseService:
             cases = await with_histories(connection, stored)
         return cases[0] if cases else None
 
-    async def assign(self, operator: str, selection: Selection, owner: str | None) -> Acted:
+    async def assign(self, operator: str, selection: Selection, owner: str | None) -> ActionResult:
         async with self.database.connection() as connection:
             known = owner is None or owner in await active_operators(connection)
         if not known:
-            refusal = Refusal("unknown_operator", f"No operator is called {owner}.")
-            return Acted([], dict.fromkeys(selection, refusal))
+            refusal = CaseActionRefused("unknown_operator", f"No operator is called {owner}.")
+            return ActionResult([], dict.fromkeys(selection, refusal))
         return await self._act(
             operator, selection, lambda case, now: [rules.assign(case, operator, now, owner=owner)]
         )
 
-    async def recheck(self, operator: str, selection: Selection) -> Acted:
+    async def recheck(self, operator: str, selection: Selection) -> ActionResult:
         return await self._act(operator, selection, lambda case, now: [rules.recheck(case, operator, now)])
 
     async def decide(
@@ -143,7 +143,7 @@ class CaseService:
         evidence: str,
         receipt: str | None = None,
         statement_by: str | None = None,
-    ) -> Acted:
+    ) -> ActionResult:
         """Makes a proposal. If no second operator is required, it also approves the proposal."""
 
         def decide(case: Case, now: datetime) -> list[Case]:
@@ -162,22 +162,22 @@ class CaseService:
 
         return await self._act(operator, selection, decide)
 
-    async def approve(self, operator: str, selection: Selection) -> Acted:
+    async def approve(self, operator: str, selection: Selection) -> ActionResult:
         alone = not self.require_second_operator
         return await self._act(
             operator, selection, lambda case, now: [rules.approve(case, operator, now, alone=alone)]
         )
 
-    async def reject(self, operator: str, selection: Selection, reason: str | None = None) -> Acted:
+    async def reject(self, operator: str, selection: Selection, reason: str | None = None) -> ActionResult:
         return await self._act(
             operator, selection, lambda case, now: [rules.reject(case, operator, now, reason=reason)]
         )
 
     async def _act(
         self, operator: str, selection: Selection, rule: Callable[[Case, datetime], list[Case]]
-    ) -> Acted:
+    ) -> ActionResult:
         """Applies the rule to every case in one transaction. If it refuses one, the rest still go ahead."""
-        refused: dict[str, Refusal] = {}
+        refused: dict[str, CaseActionRefused] = {}
         snapshots: list[Case] = []
         async with changing(self.database, published=True) as change:
             rows = await fetch_all(change.connection, SQL["lock"], ids=uuid_array(selection))
@@ -185,10 +185,10 @@ class CaseService:
             for case_id, version in selection.items():
                 try:
                     snapshots += rule(_require_unchanged(stored.get(case_id), version), now)
-                except Refusal as refusal:
+                except CaseActionRefused as refusal:
                     refused[case_id] = refusal
             done = list({case.case_id: case for case in await save(change, snapshots)}.values())
-            await prompt(
+            await request_extra_queries(
                 change.connection, [case.payment_id for case in done if case.type == "case.rechecked"]
             )
             for action, detail in dict.fromkeys((case.type, case.actions[-1].detail) for case in snapshots):
@@ -196,12 +196,12 @@ class CaseService:
                     one.case_id for one in snapshots if (one.type, one.actions[-1].detail) == (action, detail)
                 ]
                 await audit(change.connection, operator, action, subjects, detail)
-        return Acted(done, refused)
+        return ActionResult(done, refused)
 
 
 def _require_unchanged(case: Case | None, version: int | None) -> Case:
     if case is None:
-        raise Refusal("case_not_found", "No case has this id.")
+        raise CaseActionRefused("case_not_found", "No case has this id.")
     if version not in (None, case.version):
-        raise Refusal("case_changed", "This case has changed since you saw it. Look again.")
+        raise CaseActionRefused("case_changed", "This case has changed since you saw it. Look again.")
     return case

@@ -8,12 +8,12 @@ from pydantic import TypeAdapter
 from payonce.recovery.rules.cases import decision_of, follow, with_history
 from payonce.runtime.database import Connection, execute, fetch_all, json_array, load_queries, uuid_array
 from payonce.runtime.outbox import Change
-from payonce.runtime.records import Read, Record, Stray, changelog_reader
+from payonce.runtime.records import ForeignRecord, Read, Record, changelog_reader
 from payonce.runtime.settings import KafkaSettings
 from payonce.runtime.telemetry import log
 from payonce.schemas.base import Event, utc_now
 from payonce.schemas.cases import Case
-from payonce.schemas.payments import Payment, Status, Step
+from payonce.schemas.payments import IN_PROGRESS, Payment, Status, Step
 from payonce.schemas.topics import Topic
 
 SQL = load_queries("payonce.recovery", "cases")
@@ -29,10 +29,12 @@ class CaseFlag(Event):
 
 def case_snapshot_reader(kafka: KafkaSettings) -> Read[Payment]:
     topic = Topic.PAYMENT_STATUS
-    read_flag = changelog_reader(kafka, topic, TypeAdapter(CaseFlag), wanted=lambda flag: flag.has_case)
+    read_flag = changelog_reader(
+        kafka, topic, TypeAdapter(CaseFlag), wanted=lambda flag: flag.has_case, skip_header=IN_PROGRESS
+    )
     read_payment = changelog_reader(kafka, topic, TypeAdapter(Payment))
 
-    def read(message: Message) -> Payment | Stray | None:
+    def read(message: Message) -> Payment | ForeignRecord | None:
         flag = read_flag(message)
         return read_payment(message) if isinstance(flag, CaseFlag) else flag
 

@@ -9,12 +9,12 @@ from typing import Self
 from psycopg.rows import DictRow
 from pydantic_core import to_json
 
-from payonce.providers.connector_store import UNRECORDED_ACCOUNT, register, without_source
+from payonce.providers.connector_store import UNRECORDED_ACCOUNT, askable_accounts, without_source
 from payonce.providers.gate_store import observe_queries, read_gate
 from payonce.providers.interface import Session
 from payonce.providers.queries import UNANSWERED, ask_about
 from payonce.providers.turns import begin_turn, end_turn, note_password
-from payonce.recovery.rules.checks import Check, Plan, give_up, longest_wait, plan
+from payonce.recovery.rules.checks import Check, CheckPlan, longest_wait, plan, plan_if_overdue
 from payonce.runtime.database import (
     Connection,
     Database,
@@ -31,7 +31,7 @@ from payonce.runtime.records import Record
 from payonce.runtime.settings import Settings
 from payonce.schemas.base import utc_now
 from payonce.schemas.evidence import Escalation, Evidence
-from payonce.schemas.payments import NOTICE, Payment, RecoveryNeeded
+from payonce.schemas.payments import EXTRA_QUERY_REASON, Payment, RecoveryNeeded
 from payonce.schemas.requests import Kind
 from payonce.schemas.topics import Topic
 
@@ -42,14 +42,16 @@ _GATHER_SECONDS = 0.02  # lets answers that arrive close together share a transa
 _IDLE_SECONDS = 0.25
 
 
-async def take_needs(change: Change, records: Sequence[Record[RecoveryNeeded]]) -> None:
+async def schedule_checks(change: Change, records: Sequence[Record[RecoveryNeeded]]) -> None:
     needs = [record.event for record in records]
-    scheduled = json_array(need for need in needs if need.reason != NOTICE)
+    scheduled = json_array(need for need in needs if need.reason != EXTRA_QUERY_REASON)
     await execute(change.connection, SQL["schedule"], needed=scheduled)
-    await prompt(change.connection, [need.payment_id for need in needs if need.reason == NOTICE])
+    await request_extra_queries(
+        change.connection, [need.payment_id for need in needs if need.reason == EXTRA_QUERY_REASON]
+    )
 
 
-async def prompt(connection: Connection, payment_ids: Sequence[str]) -> None:
+async def request_extra_queries(connection: Connection, payment_ids: Sequence[str]) -> None:
     """Asks for one extra query about each payment, as soon as the gate allows it."""
     if payment_ids:
         await execute(connection, SQL["request_extra_query"], ids=uuid_array(payment_ids))
@@ -75,7 +77,7 @@ class _Job:
     version: int
     check: Check
     payment: Payment | None
-    plan: Plan
+    plan: CheckPlan
 
     def carried_out(self) -> _CheckUpdate:
         return _CheckUpdate(
@@ -128,7 +130,9 @@ class Checker:
             return
         async with self._database.connection() as connection:
             if not self._accounts:
-                self._accounts = set(await register(connection, self._session.connector, to_send=False))
+                self._accounts = set(
+                    await askable_accounts(connection, self._session.connector, remember=True)
+                )
             due = await fetch_value(connection, SQL["anything_due"], connector=self._name, now=utc_now())
         jobs = await self._take_jobs(room) if due else None
         if jobs is None:
@@ -166,7 +170,7 @@ class Checker:
             if recovered_at == self._rechecked_for or recovered_at < utc_now() - timedelta(hours=1):
                 return
             rows = await fetch_all(connection, SQL["escalated_payments"], connector=self._name)
-            await prompt(connection, [row["payment_id"] for row in rows])
+            await request_extra_queries(connection, [row["payment_id"] for row in rows])
         self._rechecked_for = recovered_at
         # These queries may be throttled. The end of the throttle would close a breaker and start them all
         # again, so wait before the next round.
@@ -235,7 +239,9 @@ class Checker:
         check = Check(row["attempt"], row["done"], row["due_at"], row["prompted_at"])
         payment = Payment.model_validate_json(row["snapshot"]) if row["snapshot"] else None
         planned = (
-            plan(check, payment, self._session.can_ask(payment), self._schedule, now) if payment else Plan()
+            plan(check, payment, self._session.can_ask(payment), self._schedule, now)
+            if payment
+            else CheckPlan()
         )
         return _Job(row["payment_id"], row["version"], check, payment, planned)
 
@@ -258,7 +264,7 @@ class Checker:
         """
         finished, postponed = done.copy(), []
         for job in unanswered:
-            if job.payment and (last := give_up(job.check, job.payment, self._schedule, now)):
+            if job.payment and (last := plan_if_overdue(job.check, job.payment, self._schedule, now)):
                 finished.append(replace(job, plan=last))
             else:
                 postponed.append(job.postponed(now + timedelta(seconds=retry_seconds)))

@@ -7,10 +7,10 @@ from pydantic import TypeAdapter
 
 from payonce.directory.catch_up import start_directory_publisher
 from payonce.providers.registry import open_sessions
-from payonce.recovery.api import case_router, provider_router
+from payonce.recovery.api import case_router, connector_router
 from payonce.recovery.case_service import CaseFilter, CaseService
 from payonce.recovery.case_store import apply, case_snapshot_reader, follow_payments
-from payonce.recovery.checker import Checker, take_needs
+from payonce.recovery.checker import Checker, schedule_checks
 from payonce.recovery.connector_service import ConnectorService
 from payonce.recovery.console_redirect import console_redirect_router
 from payonce.runtime.consumer import start_consumer
@@ -47,13 +47,13 @@ async def serve(process: Process) -> None:
     changelog = Changelog(Topic.ESCALATED, TypeAdapter(Case), apply)
     start_publisher(process, database, changelog, needs_directory=True)
     read_need = changelog_reader(settings.kafka, Topic.NEEDS_RECOVERY, TypeAdapter(RecoveryNeeded))
-    start_consumer(process, database, Topic.NEEDS_RECOVERY, read_need, take_needs)
+    start_consumer(process, database, Topic.NEEDS_RECOVERY, read_need, schedule_checks)
     read_payment = case_snapshot_reader(settings.kafka)
     start_consumer(process, database, Topic.PAYMENT_STATUS, read_payment, follow_payments)
     for session in sessions.values():
         (await process.enter(Checker(settings, database, session))).start(process)
     process.keep_running("gauges", partial(_measure, cases, connectors), pause=15)
-    routers = [case_router(cases), provider_router(connectors), console_redirect_router()]
+    routers = [case_router(cases), connector_router(connectors), console_redirect_router()]
     serve_http(process, database, routers, ["operator"])
 
 

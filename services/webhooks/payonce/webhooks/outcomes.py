@@ -13,7 +13,7 @@ from payonce.schemas.base import Event, Model, utc_now
 from payonce.schemas.formats import REBUILT
 from payonce.schemas.ids import Slug, Uuid, derive_id
 from payonce.schemas.payments import Status
-from payonce.schemas.views import OUTCOMES, PaymentView
+from payonce.schemas.views import REPORTED_STATUSES, PaymentView
 
 SQL = load_queries("payonce.webhooks", "webhooks")
 
@@ -49,7 +49,7 @@ class _Delivery(Model):
 
 def is_outcome(summary: SnapshotSummary) -> bool:
     """A late receipt makes a new version with the same status. A second webhook could ship goods twice."""
-    return summary.status in OUTCOMES and not summary.step.status_kept
+    return summary.status in REPORTED_STATUSES and not summary.step.status_kept
 
 
 def changes_outcome(message: Message, last_version: int, last_type: str | None) -> bool:

@@ -12,6 +12,7 @@ from payonce.runtime.process import Process
 from payonce.runtime.publisher import start_publisher
 from payonce.runtime.records import changelog_reader
 from payonce.runtime.settings import load
+from payonce.schemas.payments import IN_PROGRESS
 from payonce.schemas.topics import Topic
 from payonce.webhooks.outcomes import SnapshotSummary, is_outcome, queue_deliveries
 from payonce.webhooks.poster import Poster
@@ -28,7 +29,11 @@ async def serve(process: Process) -> None:
     sender = Sender(process, database, await process.enter(Poster(settings)), settings)
     start_publisher(process, database, needs_directory=True)  # it publishes only dead letters
     read = changelog_reader(
-        process.settings.kafka, Topic.PAYMENT_STATUS, TypeAdapter(SnapshotSummary), wanted=is_outcome
+        process.settings.kafka,
+        Topic.PAYMENT_STATUS,
+        TypeAdapter(SnapshotSummary),
+        wanted=is_outcome,
+        skip_header=IN_PROGRESS,
     )
     queue = partial(queue_deliveries, timedelta(days=settings.keep_days))
     start_consumer(process, database, Topic.PAYMENT_STATUS, read, queue)

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from payonce.client.http import Client
 from payonce.local.drill.clients import DEPOSITS_MINOR, Clients
-from payonce.local.drill.verdict import Balance, Difference, Facts, Movement
+from payonce.local.drill.verdict import Balance, Facts, Movement, ReportedDifference
 from payonce.local.environment import applied
 from payonce.local.simulators.behaviours import BEHAVIOURS
 from payonce.local.simulators.client import Json, Simulator
@@ -52,7 +52,7 @@ async def gather_facts(stack: Stack, simulator: Simulator, clients: Clients) -> 
         open_cases=open_cases,
         balances=balances,
         differences=[
-            Difference(one.kind, by_receipt.get(one.reference or "", one.payment_id))
+            ReportedDifference(one.kind, by_receipt.get(one.reference or "", one.payment_id))
             for one in report.differences
         ],
     )

@@ -38,7 +38,7 @@ class Balance(NamedTuple):
     pending_minor: int = 0
 
 
-class Difference(NamedTuple):
+class ReportedDifference(NamedTuple):
     """The part of a reconciliation's difference that the drill needs."""
 
     kind: str
@@ -60,7 +60,7 @@ class Facts:
     statuses: Mapping[str, str]
     open_cases: Mapping[str, str]  # each one's reason, by payment
     balances: Mapping[Wallet, Balance]
-    differences: Sequence[Difference]
+    differences: Sequence[ReportedDifference]
 
 
 class Damage(Model):

@@ -1,22 +1,3 @@
--- name: open_session
-with expired as (delete from sessions where expires_at < now())
-insert into sessions (digest, key_digest, expires_at)
-select %(digest)s, digest, now() + %(lifetime)s from live_keys where digest = %(key_digest)s
-returning (select holder from live_keys where digest = key_digest)
-
--- name: session
-select holder, notice from sessions join live_keys on live_keys.digest = key_digest
-where sessions.digest = %(digest)s and expires_at > now()
-
--- name: set_notice
-update sessions set notice = %(notice)s::jsonb where digest = %(digest)s
-
--- name: close_session
-delete from sessions where digest = %(digest)s
-
--- name: operators
-select distinct holder from live_keys order by holder
-
 -- name: open_cases
 select reason, currency, count(*), sum(amount_minor) as amount_minor, min(opened_at) as oldest,
        count(proposed_by) as awaiting, count(*) filter (where owner is null) as unassigned,
@@ -115,22 +96,6 @@ select snapshot::text from processor.payment_view
 where batch_id = %(batch_id)s and merchant_id = %(merchant_id)s and payment_id >= %(from_id)s::uuid
   and (%(status)s::text is null or status = %(status)s)
 order by payment_id limit %(limit)s
-
--- name: audit
--- One line for each action, however many cases it took in. `run` holds several of the largest.
-with latest as (
-    select * from audit where id <= %(from_id)s and (%(operator)s::text is null or operator = %(operator)s)
-    order by id desc limit %(run)s
-)
-select max(id) as id, at, operator, action, detail, count(*), min(subject) as subject,
-       sum(count(*)) over () as read
-from latest group by at, operator, action, detail order by max(id) desc limit %(limit)s
-
--- name: audit_subjects
-select other.subject from audit as one join audit as other using (at, operator, action)
-where one.id = %(id)s and other.id between one.id - %(run)s and one.id
-  and other.detail is not distinct from one.detail
-order by other.id
 
 -- name: end_abandoned_uploads
 update uploads set stage = null, failure = 'It was interrupted. Uploading the statement again is safe.'

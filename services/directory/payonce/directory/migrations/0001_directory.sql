@@ -97,7 +97,8 @@ language sql set search_path = directory, pg_temp as $$
     select pg_notify('directory', '');
 $$;
 
--- The only way for a service to change the directory. Each role may write only its own types of record.
+-- How a service changes the directory. Each role may write only its own types of record here. The processor
+-- and recovery also run the catch-up, which applies every type, so their roles must be trusted with all of it.
 create or replace function save(given jsonb) returns void
 language plpgsql security definer set search_path = directory, pg_temp as $$
 declare
@@ -180,6 +181,9 @@ create or replace view refused_passwords as
 select id as connector, jsonb_array_elements_text(record -> 'digests') as digest
 from records where type = 'connector.passwords_refused';
 
+create or replace view first_seen as
+select id, record ->> 'value' as value from records where type = 'connector.first_seen';
+
 create or replace view endpoints as
 select id::uuid as endpoint_id, record ->> 'merchantId' as merchant_id, record ->> 'url' as url, at as created_at,
        exists (select from records where type = 'endpoint.removed' and id = added.id)
@@ -226,8 +230,74 @@ grant select on audit to payonce_recovery;
 
 -- The publisher's rights.
 grant select on positions, pauses, refused_passwords to payonce_processor, payonce_recovery;
+grant select on first_seen to payonce_processor, payonce_recovery;
 grant select, insert on cluster to payonce_processor, payonce_recovery;
 grant select, insert, update on topics, offsets to payonce_processor, payonce_recovery;
 grant select, delete on outbox to payonce_processor, payonce_recovery;
 grant update on caught_up to payonce_processor, payonce_recovery;
 grant execute on function keep_winners, repeat_early_stops, restore_endpoints to payonce_processor, payonce_recovery;
+
+-- This is in the same transaction as the tables above, so that nothing can use the directory before it is filled.
+-- Copies into the directory what an earlier release kept in the services' own tables.
+--
+-- The database may be a restored backup, and the topic may already hold newer records. So every record here has
+-- `adoptedAt`, which ranks it below them, and an id that comes out the same each time.
+do $$
+declare
+    adopted constant jsonb := jsonb_build_object('schemaVersion', 1, 'at', now(), 'adoptedAt', now());
+    source record;
+    found_records jsonb;
+begin
+    if exists (select from records) then
+        return;
+    end if;
+    -- Each query gives the fields of its records. A table is missing if only some services have been migrated.
+    for source in
+        with key_tables (role, name) as (values ('merchant', 'ingest.keys'), ('operator', 'recovery.keys'))
+        select name, format($q$select distinct '%s.added' as type, holder as id from %s$q$, role, name) as query
+        from key_tables
+        union all
+        select name, format($q$select '%s.key_issued' as type, digest as id, holder, created_at as at
+                               from %s$q$, role, name)
+        from key_tables
+        union all
+        select name, format($q$select '%s.keys_revoked' as type, holder || '/' || left(digest, 12) as id, holder,
+                                      left(digest, 12) as "keyId", revoked_at as at
+                               from %s where revoked_at is not null$q$, role, name)
+        from key_tables
+        union all
+        select name, format($q$select distinct 'merchant.added' as type, merchant_id as id from %s$q$, name)
+        from unnest(array['ledger.wallets', 'processor.payments', 'ingest.webhook_endpoints']) as name
+        union all
+        -- A connector that is not paused gets a record too, so that an older backup's pause does not return.
+        select 'providers.gates', $q$select 'connector.pause_set' as type, provider as id,
+                                            state ->> 'heldBy' as "pausedBy" from providers.gates$q$
+        union all
+        -- SQL cannot encrypt the secrets. The webhooks process adds them when it starts.
+        select 'ingest.webhook_endpoints', $q$select 'endpoint.added' as type, endpoint_id as id, url,
+                                                     merchant_id as "merchantId", created_at as at
+                                              from ingest.webhook_endpoints$q$
+        union all
+        -- The old table has a row for each subject of an action.
+        select 'recovery.audit', $q$
+            select 'audit.entry' as type, at, operator, action, detail, array_agg(subject order by id) as subjects,
+                   encode(substr(sha256(convert_to(concat_ws(' ', min(id), extract(epoch from at)), 'UTF8')), 1, 16),
+                          'hex')::uuid as id
+            from (select *, (row_number() over (partition by at, operator, action, detail order by id) - 1) / 5000
+                         as part from recovery.audit) as numbered
+            group by at, operator, action, detail, part$q$
+    loop
+        if to_regclass(source.name) is not null then
+            for found_records in execute format(
+                'select jsonb_agg($1 || jsonb_strip_nulls(fields))
+                 from (select to_jsonb(one) as fields, row_number() over () / 500 as part from (%s) as one) as numbered
+                 group by part', source.query) using adopted
+            loop
+                perform store_and_queue(found_records);
+            end loop;
+        end if;
+    end loop;
+    if exists (select from records) then
+        perform store_and_queue(jsonb_build_array(adopted || '{"type": "adoption.finished", "id": "format-1"}'));
+    end if;
+end $$;

@@ -9,7 +9,15 @@ from payonce.processor.rules.steps import PaymentChanges, Policy, StepDetails, T
 from payonce.providers.findings import Reason
 from payonce.schemas.evidence import Decision, Escalation, Evidence, Outcome, ProviderResult, Source, Verdict
 from payonce.schemas.money import format_minor
-from payonce.schemas.payments import FINAL, HELD_AFTER_RESTORE, QUIET, Payment, Status, Step, StepEvent
+from payonce.schemas.payments import (
+    AWAITING_OUTCOME,
+    FINAL,
+    HELD_AFTER_RESTORE,
+    Payment,
+    Status,
+    Step,
+    StepEvent,
+)
 
 _EVENT_OF = {source: StepEvent(source) for source in Source}
 
@@ -237,7 +245,7 @@ def _unfinished(transition: Transition, evidence: Evidence, policy: Policy) -> P
     # An answer to a query does not change the status, because that would restart recovery's schedule.
     if evidence.source in (Source.REPLY, Source.CALLBACK):
         if evidence.outcome is Outcome.ACKNOWLEDGED:
-            if payment.status not in QUIET:
+            if payment.status not in AWAITING_OUTCOME:
                 return transition.to(Status.PENDING, None, transition.now + policy.first_check, **learned)
         elif _answers_the_claim(payment, evidence):
             return retry_if_safe(transition, evidence.reason, policy, **learned)

@@ -17,35 +17,35 @@ update payments set history = parts[2:]::json[]
 from (select string_to_array(string_to_table(%(histories)s, E'\n'), E'\t')) as given (parts)
 where payment_id = parts[1]::uuid
 
--- name: store
--- If a new payment's id already has a row, another copy admitted it first. Nothing changes, and the caller
--- starts again. Both parameters have one line for each payment, with tabs between its steps. That is safe,
--- because compact JSON contains no raw tab or line feed.
-insert into payments as stored (
-    payment_id, merchant_id, wallet_id, batch_id, kind, currency, amount_minor, account, reference, refund_of,
-    provider, provider_account, receipt_scope, created_at, version, status, reason, provider_reference, receipt, proven,
-    claim_at, wake_at, snapshot, history
+-- name: add
+-- Both this query and the next take a line for each payment, with tabs between its fields. `_row` in store.py
+-- lists them. If an id already has a row, another copy admitted it first, and the caller starts again.
+insert into payments (
+    payment_id, version, status, reason, provider_reference, receipt, proven, claim_at, wake_at, snapshot, history,
+    merchant_id, wallet_id, batch_id, kind, currency, amount_minor, account, reference, refund_of,
+    provider, provider_account, receipt_scope, created_at
 )
-select "paymentId", "merchantId", "walletId", "batchId", kind, currency, "amountMinor",
-       counterparty ->> 'account', reference, "refundOf", provider, coalesce("providerAccount", 'unrecorded'),
-       "receiptScope", "createdAt", version, status, reason, "providerReference", receipt, proven,
-       case when status = 'ready' then "dueAt" end,
-       case when status = 'ready' then "expiresAt" else "dueAt" end,
-       snapshot, string_to_array(steps, E'\t')::json[]
-from (select string_to_table(%(snapshots)s, E'\n')::json, string_to_table(%(steps)s, E'\n')) as change (snapshot, steps),
-     json_to_record(snapshot) as payment (
-         "paymentId" uuid, "merchantId" text, "walletId" text, "batchId" uuid, kind text, currency text,
-         "amountMinor" bigint, counterparty json, reference text, "refundOf" uuid, provider text,
-         "providerAccount" text, "receiptScope" text,
-         "createdAt" timestamptz, version int, status text, reason text, "providerReference" text, receipt text,
-         proven boolean, "dueAt" timestamptz, "expiresAt" timestamptz
+select field[1]::uuid, field[2]::int, field[3], field[4], field[5], field[6], field[7]::boolean,
+       field[8]::timestamptz, field[9]::timestamptz, snapshot, field[11:]::json[],
+       "merchantId", "walletId", "batchId", kind, currency, "amountMinor", counterparty ->> 'account', reference,
+       "refundOf", provider, coalesce("providerAccount", 'unrecorded'), "receiptScope", "createdAt"
+from string_to_table(%(rows)s, E'\n') as line, string_to_array(line, E'\t', '') as field,
+     cast(field[10] as json) as snapshot,
+     json_to_record(snapshot) as terms (
+         "merchantId" text, "walletId" text, "batchId" uuid, kind text, currency text, "amountMinor" bigint,
+         counterparty json, reference text, "refundOf" uuid, provider text, "providerAccount" text,
+         "receiptScope" text, "createdAt" timestamptz
      )
-on conflict (payment_id) do update set
-    version = excluded.version, status = excluded.status, reason = excluded.reason,
-    provider_reference = excluded.provider_reference, receipt = excluded.receipt, proven = excluded.proven,
-    claim_at = excluded.claim_at, wake_at = excluded.wake_at,
-    snapshot = excluded.snapshot, history = stored.history || excluded.history
-where excluded.history[1] ->> 'event' <> 'requested'
+on conflict (payment_id) do nothing
+
+-- name: update
+-- The list of ids tells the planner how few rows there are. Without it, the planner may scan the table.
+update payments set
+    version = field[2]::int, status = field[3], reason = field[4], provider_reference = field[5], receipt = field[6],
+    proven = field[7]::boolean, claim_at = field[8]::timestamptz, wake_at = field[9]::timestamptz,
+    snapshot = field[10]::json, history = history || field[11:]::json[]
+from (select string_to_array(string_to_table(%(rows)s, E'\n'), E'\t', '')) as given (field)
+where payment_id = field[1]::uuid and payment_id = any(%(ids)s::uuid[])
 
 -- name: lock_receipts
 -- A unique index stops two proven payments from sharing a receipt. It does not cover a receipt that an

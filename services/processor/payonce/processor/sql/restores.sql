@@ -37,15 +37,15 @@ update providers.unsent_holds set covers_until = %(now)s where covers_until is n
 
 -- name: first_to_send
 -- These must be the payouts that claims.sql would take first, because those went first in any lost time too.
+-- A suspended merchant's are included, because it may have been reinstated in that time.
 select snapshot::text, database_start() from payments join (
-    select payment_id,
+    select payment_id, merchant_id in (select merchant_id from directory.suspended_merchants) as suspended,
            row_number() over (partition by merchant_id, kind order by priority(kind, batch_id), claim_at) as place
     from payments
     where provider = %(connector)s and claim_at is not null and kind <> 'collection'
       and provider_account = any(%(accounts)s)
-      and merchant_id not in (select merchant_id from directory.suspended_merchants)
 ) as queued using (payment_id)
-order by kind <> 'payout', place, merchant_id <= %(last_merchant)s, merchant_id limit %(limit)s
+order by kind <> 'payout', place, suspended, merchant_id <= %(last_merchant)s, merchant_id limit %(limit)s
 
 -- name: unanswered
 select snapshot::text from payments

@@ -1,8 +1,5 @@
 -- Compares the providers' lists and statements with the payments.
 
--- name: first_accounts
-select name, first_accounts from providers.connectors
-
 -- name: find_changed_accounts
 -- `accounts` has each connector's digests. The part after a dot is the source account, which only sending needs.
 insert into pg_temp.account_changed

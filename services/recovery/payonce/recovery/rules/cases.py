@@ -18,7 +18,7 @@ _MOST_STEPS = 200
 _MOST_ACTIONS = 100
 
 
-class Refusal(Exception):
+class CaseActionRefused(Exception):
     """The case does not allow this action now."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -120,12 +120,14 @@ def propose(
 ) -> Case:
     _require_open(case)
     if case.proposal:
-        raise Refusal("decision_pending", "This case has a decision already. Approve or reject that one.")
+        raise CaseActionRefused(
+            "decision_pending", "This case has a decision already. Approve or reject that one."
+        )
     if outcome not in case.outcomes:
         why = (
             "the payment may have been sent" if outcome is Verdict.RESEND else "the provider proved a success"
         )
-        raise Refusal("outcome_not_allowed", f"This case does not allow '{outcome}': {why}.")
+        raise CaseActionRefused("outcome_not_allowed", f"This case does not allow '{outcome}': {why}.")
     evidence = mask_numbers(evidence)
     # Write the receipt as providers do, in capitals and without spaces. Otherwise a receipt that is already
     # credited would look like a new one.
@@ -146,7 +148,7 @@ def propose(
 def approve(case: Case, operator: str, now: datetime, *, alone: bool = False) -> Case:
     proposal = _waiting_proposal(case)
     if proposal.is_by(operator) and not alone:
-        raise Refusal("own_decision", "A second, different operator must approve this decision.")
+        raise CaseActionRefused("own_decision", "A second, different operator must approve this decision.")
     approved = proposal.model_copy(update={"approved_by": operator})
     return _operator_action(case, "case.approved", now, operator, proposal.outcome, proposal=approved)
 
@@ -216,13 +218,13 @@ def _payment_fields(payment: Payment) -> _PaymentFields:
 
 def _require_open(case: Case) -> None:
     if case.status == "closed":
-        raise Refusal("case_closed", "This case is closed.")
+        raise CaseActionRefused("case_closed", "This case is closed.")
 
 
 def _waiting_proposal(case: Case) -> Proposal:
     _require_open(case)
     if case.proposal is None or case.proposal.approved_by:
-        raise Refusal("no_decision", "This case has no decision waiting for approval.")
+        raise CaseActionRefused("no_decision", "This case has no decision waiting for approval.")
     return case.proposal
 
 

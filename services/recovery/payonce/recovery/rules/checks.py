@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from payonce.schemas.payments import FINAL, QUIET, Payment, Status
+from payonce.schemas.payments import AWAITING_OUTCOME, FINAL, Payment, Status
 
 _MIN_GIVE_UP_SECONDS = 3600
 _CLOCK_SKEW_SECONDS = 60
@@ -22,7 +22,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CheckPlan:
     """What to do now, and the state of the schedule afterwards. If `due_at` is None, the schedule ends."""
 
     ask: bool = False
@@ -31,35 +31,37 @@ class Plan:
     due_at: datetime | None = None
 
 
-def plan(check: Check, payment: Payment, can_ask: bool, schedule: Sequence[float], now: datetime) -> Plan:
+def plan(
+    check: Check, payment: Payment, can_ask: bool, schedule: Sequence[float], now: datetime
+) -> CheckPlan:
     """Plans the next step. When a check is first due, the schedule's first wait has already passed."""
     extra = check.prompted_at is not None and can_ask
-    if payment.status not in QUIET:
+    if payment.status not in AWAITING_OUTCOME:
         # If only an operator settled the payment, the provider can still contradict that decision. So an
         # extra query is still useful.
-        return Plan(
+        return CheckPlan(
             ask=extra and payment.status in FINAL and bool(payment.open_attempts) and not payment.proven
         )
     # The schedule has ended, or it belongs to an earlier attempt. A later attempt has its own timer, and will
     # get its own schedule.
     if check.due_at is None or check.attempt != payment.attempt:
-        return Plan(ask=extra)
+        return CheckPlan(ask=extra)
     if now < check.due_at:
-        return Plan(ask=extra, done=check.done, due_at=check.due_at)
+        return CheckPlan(ask=extra, done=check.done, due_at=check.due_at)
 
     if can_ask and check.done < len(schedule):
         # After the last query, we use the first wait again, because the answer to a query may arrive by
         # callback.
         wait = schedule[(check.done + 1) % len(schedule)]
-        return Plan(ask=True, done=check.done + 1, due_at=now + timedelta(seconds=wait))
+        return CheckPlan(ask=True, done=check.done + 1, due_at=now + timedelta(seconds=wait))
     if not can_ask and check.done == 0:
         # We cannot query this payment, for example because the provider never gave us a reference. Wait for a
         # callback and then escalate. The first three waits together are long enough for a prompt and a slow
         # callback.
-        return Plan(done=1, due_at=now + timedelta(seconds=sum(schedule[1:3])))
+        return CheckPlan(done=1, due_at=now + timedelta(seconds=sum(schedule[1:3])))
     if payment.status is Status.ESCALATED:
-        return Plan(ask=extra)
-    return Plan(ask=extra, escalate="checks_exhausted" if can_ask else "nothing_to_ask_by")
+        return CheckPlan(ask=extra)
+    return CheckPlan(ask=extra, escalate="checks_exhausted" if can_ask else "nothing_to_ask_by")
 
 
 def longest_wait(schedule: Sequence[float], lease_seconds: float) -> timedelta:
@@ -67,7 +69,9 @@ def longest_wait(schedule: Sequence[float], lease_seconds: float) -> timedelta:
     return timedelta(seconds=max(*schedule, sum(schedule[1:3]), lease_seconds) + _CLOCK_SKEW_SECONDS)
 
 
-def give_up(check: Check, payment: Payment, schedule: Sequence[float], now: datetime) -> Plan | None:
+def plan_if_overdue(
+    check: Check, payment: Payment, schedule: Sequence[float], now: datetime
+) -> CheckPlan | None:
     """Decides whether to give up after a query that got no answer.
 
     Usually it returns None: the query does not use up a check, and is made again. But a person must see the

@@ -14,17 +14,17 @@ from payonce.schemas.dead_letters import DeadLetter, excerpt_of
 from payonce.schemas.topics import REQUESTS, Topic
 
 
-async def apply_letters(connection: Connection, letters: Sequence[DeadLetter]) -> None:
+async def apply_dead_letters(connection: Connection, letters: Sequence[DeadLetter]) -> None:
     await store_refusals(
         connection, [StoredRefusal(one, None) for one in letters if one.service == "processor"]
     )
 
 
-async def finish_letters(kafka: KafkaSettings, connection: Connection) -> None:
+async def finish_dead_letters(kafka: KafkaSettings, connection: Connection) -> None:
     # Format 1 had no table of refusals, so its newest dead letters may be only in the outbox.
     for row in await fetch_all(connection, SQL["unpublished"]):
         unpublished = [one.value for one in unpack(row["events"]) if one.topic == Topic.DEAD_LETTER]
-        await apply_letters(connection, [DeadLetter.model_validate_json(value) for value in unpublished])
+        await apply_dead_letters(connection, [DeadLetter.model_validate_json(value) for value in unpublished])
     await _read_refused_records(kafka, connection)
 
 
