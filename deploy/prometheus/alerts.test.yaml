@@ -239,3 +239,15 @@ tests:
           - exp_labels: {severity: critical, provider: wages}
             exp_annotations:
               summary: Payments wait because the connector wages was removed or changed. Run `payonce status`.
+
+  - interval: 1m
+    input_series:
+      - {series: 'payonce_webhook_unreadable_secrets{instance="a"}', values: 2+0x9}
+    alert_rule_test:
+      - {alertname: PayonceWebhookSecretsUnreadable, eval_time: 4m}
+      - alertname: PayonceWebhookSecretsUnreadable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Some merchants get no webhooks, because their secrets cannot be decrypted. See docs/webhooks.md.

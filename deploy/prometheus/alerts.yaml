@@ -32,6 +32,13 @@ groups:
         annotations:
           summary: Payments wait because the connector {{ $labels.provider }} was removed or changed. Run `payonce status`.
 
+      - alert: PayonceWebhookSecretsUnreadable
+        expr: max(payonce_webhook_unreadable_secrets) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Some merchants get no webhooks, because their secrets cannot be decrypted. See docs/webhooks.md.
+
       - alert: PayonceConsumerLag
         expr: sum by (topic) (payonce_consumer_lag) > 10000
         for: 10m

@@ -93,7 +93,7 @@ async def stranded(process, settings):
 
 @pytest.mark.parametrize("change", ["shortcode", "url", "name"])
 async def test_payments_wait_while_their_connector_is_not_the_same(settings, simulator, monkeypatch, change):
-    """Hazard 5. Each new setting still reaches the simulator, which would record a wrong call."""
+    """Each new setting still reaches the simulator, which would record a wrong call."""
     own = all_connectors()["mpesa"].account_digests["payout"]
     unsent, from_format_one = (changed(waiting(minutes=-60), provider_account=one) for one in (own, None))
     store(settings, unsent, from_format_one)
@@ -150,7 +150,7 @@ async def test_a_person_can_say_that_a_new_address_is_the_same_account(settings,
 
 
 async def test_a_receipt_is_booked_once_in_its_scope_and_direction(settings):
-    """Hazard 6. No connector has these names, so only the evidence settles the payments."""
+    """No connector has these names, so only the evidence settles the payments."""
 
     def sent(rail, connector, scope):
         in_flight = {"status": "pending", "attempt": 1, "open_attempts": (1,), "due_at": None}

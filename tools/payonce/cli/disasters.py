@@ -92,7 +92,7 @@ def hold_unsent(
     say("Recovery asks the provider about each payout, and closes the case of one that was paid.")
     say()
     say("Now:")
-    say("1. Start the services, and enter the deposits that were made after the backup.")
+    say("1. Start the services. Open the wallets and enter the deposits that are newer than the backup.")
     say("2. Have merchants send again the requests and cancels that they sent after the backup.")
     say(f"3. Run {_resume(held, folder)}. The cases stay open.")
     say(f"4. Run {_command('reconcile --statement FILE --apply', folder)} for the time since the backup.")
