@@ -173,7 +173,7 @@ async def test_each_role_writes_only_its_own_records(settings):
 
     as_if_restored(settings)
     for role in ("ingest", "processor", "ledger"):
-        for statement in ("select directory.require_current()", "select from directory.known_merchants"):
+        for statement in ("select directory.require_current()", "select from directory.live_keys"):
             with pytest.raises(Outage, match="has not caught up"):
                 async with session(settings, role) as connection:
                     await connection.execute("select from directory.suspended_merchants")

@@ -133,6 +133,7 @@ def test_a_batch_has_totals_and_pages_that_a_status_narrows(stack, shop, mixed_b
 
 def test_payments_are_listed_newest_first_and_by_filter(stack, shop, mixed_batch):
     newest = payout()
+    shop.new_wallet("other", USD=0)
     shop.pay(newest, wallet_id="other", settlementDate=LATER)
     created = shop.wait_for(newest["paymentId"], "scheduled")["createdAt"]
     with Client(stack.ingest_url, shop.key) as client:

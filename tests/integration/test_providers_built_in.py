@@ -1,4 +1,4 @@
-"""What is special to each built-in provider. test_providers_conformance.py has what all must do."""
+"""What is special to each built-in provider. The conformance tests cover what all must do."""
 
 import asyncio
 import re

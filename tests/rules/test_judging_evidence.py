@@ -10,6 +10,7 @@ from tests.support.rules import (
     PAID,
     POLICY,
     REFUSED_FIVE_TIMES,
+    after,
     paid,
     ruling_on,
     sent,
@@ -142,3 +143,11 @@ def test_the_tries_outlast_another_prompt_on_the_same_phone():
 def test_a_query_does_not_prove_an_operators_receipt(events):
     payment = sent("push", *ESCALATED, *events)
     assert (payment.proven, payment.receipt) == (True, None)
+
+
+def test_a_proof_that_replaces_an_operators_receipt_also_gives_its_reference():
+    """Otherwise a repeat of the same proof would make another version."""
+    decided = sent("push", "reply unknown", "escalate", ("decide succeeded", {"receipt": "MISTYPED"}))
+    proven = after(decided, PAID)
+    assert (proven.receipt, proven.provider_reference) == ("RCPT1", "ref-1")
+    assert after(proven, PAID) is proven

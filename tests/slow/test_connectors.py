@@ -111,10 +111,11 @@ def test_a_mistyped_wallet_or_merchant_charges_nobody_and_opens_no_wallet(busine
     assert not [one for one in wallets if one["merchantId"] == "dmeo" or one["walletId"] == "treasury-01"]
 
 
-def test_a_wallet_is_not_opened_for_a_mistyped_merchant(business):
-    assert "no merchant called dmeo" in run(
-        business.stack, "wallets", "open", "dmeo", "sales", "KES", status=2
-    )
+def test_an_operator_is_told_when_a_wallet_is_a_merchants_first(business):
+    """A merchant that sends only through Kafka has no key, so opening its wallet is what adds it."""
+    assert "first wallet of the merchant newco" in run(business.stack, "wallets", "open", "newco", "a", "KES")
+    assert "first wallet" not in run(business.stack, "wallets", "open", "newco", "b", "KES")
+    assert "newco" in run(business.stack, "merchants", "list")
 
 
 def test_a_mistyped_wallet_holds_up_nobody_while_the_ledger_is_down(business):

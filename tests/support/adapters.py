@@ -66,11 +66,11 @@ def changed(payment, **changes):
 
 @contextmanager
 def provider_database(stores, **options):
-    """Settings whose database has the providers' schema alone."""
+    """Settings whose database has only the schemas that every service shares."""
     with stores.corner() as (url, prefix):
         kafka = {"bootstrap_servers": stores.kafka_bootstrap, "prefix": prefix, "partitions": 1}
         settings = Settings(database_url=url, kafka=kafka, **options)
-        migrate(settings, ["providers"], passwords=stores.role_passwords)
+        migrate(settings, ["directory"], passwords=stores.role_passwords)
         yield settings
 
 

@@ -142,7 +142,10 @@ def open_wallet(
     with target.ledger() as ledger:
         if pool and not new_pool:
             _require_connector_in(target, pool)
+        is_first = not ledger.get("/api/Wallets", merchantId=merchant, limit=1)["items"]
         opened = ledger.post("/api/Wallets", body)
+    if is_first:
+        note(f"This is the first wallet of the merchant {merchant}. If that name is wrong, close the wallet.")
     print_record(opened, _WALLET, as_json=as_json)
 
 

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Response
 from pydantic import AfterValidator, Field
 
-from payonce.directory.merchants import merchant_exists
 from payonce.ledger import operations
 from payonce.ledger.operations import FeeOutcome, JournalRequest, fee_journal_id
 from payonce.ledger.queries.wallets import Wallet, read_wallet
@@ -14,7 +13,7 @@ from payonce.providers.connector_store import receipt_scopes
 from payonce.runtime.database import Database
 from payonce.runtime.http.bodies import Amount, Body, api_router
 from payonce.runtime.http.idempotency import OperatorWrite, Write
-from payonce.runtime.http.problems import Problem, invalid
+from payonce.runtime.http.problems import invalid
 from payonce.schemas.base import Description, Label, Model
 from payonce.schemas.ids import Slug, Uuid
 from payonce.schemas.ledger import Journal, JournalKind, WalletKey
@@ -95,13 +94,6 @@ def _fee_request(fee: Fee, index: int, actor: str, scopes: Mapping[str, str]) ->
     )
 
 
-async def _require_merchant(database: Database, merchant_id: str) -> None:
-    async with database.connection() as connection:
-        if not await merchant_exists(connection, merchant_id):
-            detail = f"There is no merchant called {merchant_id}. To add one, run `payonce merchants add`."
-            raise Problem(404, "merchant_not_found", detail, field="merchantId")
-
-
 def router(database: Database) -> APIRouter:
     routes = api_router("Books")
 
@@ -117,7 +109,6 @@ def router(database: Database) -> APIRouter:
         """Opens an empty wallet, or reopens a closed one. One that is open already is left as it is."""
 
         async def action() -> Wallet:
-            await _require_merchant(database, body.merchant_id)
             await operations.open_wallet(database, body.wallet, pool=body.pool, actor=write.caller)
             return await read_wallet(database, body.wallet)
 

@@ -218,11 +218,9 @@ end $$;
 create or replace view merchants as
 select name as merchant_id from holders where role = 'merchant' union select merchant_id from ledger.wallets;
 
-create or replace view known_merchants as select merchant_id from merchants where require_current();
-
 revoke execute on function keep_winners, store_and_queue, repeat_early_stops, restore_endpoints from public;
 grant usage on schema directory to payonce_ingest, payonce_processor, payonce_recovery, payonce_ledger;
-grant select on caught_up, unpublished, known_merchants, suspended_merchants
+grant select on caught_up, unpublished, suspended_merchants
     to payonce_ingest, payonce_processor, payonce_recovery, payonce_ledger;
 grant select on holders, merchants, keys, live_keys, revocations to payonce_ingest, payonce_recovery, payonce_ledger;
 grant select on endpoints, endpoint_secrets to payonce_ingest;

@@ -153,7 +153,16 @@ def _disputed(transition: Transition, dispute: str, about: Evidence | Decision) 
         # An operator typed the first receipt. The provider's receipt wins, and the success is booked.
         detail = f"An operator had given {payment.receipt}. {transition.details['detail']}"[:1000]
         transition = transition.with_details(detail=detail)
-        return transition.to(Status.SUCCEEDED, disputes=disputes, proven=True, receipt=about.receipt)
+        reference = payment.provider_reference or (
+            about.provider_reference if isinstance(about, Evidence) else None
+        )
+        return transition.to(
+            Status.SUCCEEDED,
+            disputes=disputes,
+            proven=True,
+            receipt=about.receipt,
+            provider_reference=reference,
+        )
     if payment.status in FINAL:
         return transition.amend(disputes=disputes)
     return transition.to(Status.ESCALATED, dispute, disputes=disputes)
