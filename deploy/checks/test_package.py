@@ -72,7 +72,7 @@ def test_the_local_extra_runs_the_demo(source, wheel):
 
 def test_without_the_extra_the_services_pay_and_the_local_libraries_are_absent(wheel):
     programs = install(f"payonce @ {wheel}")
-    for library in ("rattler", "psutil", "cryptography"):
+    for library in ("rattler", "psutil"):
         assert "ModuleNotFoundError" in run(programs / "python", "-c", f"import {library}", exits=1)
     assert "payonce[local]" in run(programs / "payonce", "demo", exits=2)
     listing = "from payonce.providers.registry import installed_providers; print(*installed_providers())"

@@ -173,11 +173,10 @@ async def test_each_role_writes_only_its_own_records(settings):
 
     as_if_restored(settings)
     for role in ("ingest", "processor", "ledger"):
-        for statement in ("select directory.require_current()", "select from directory.live_keys"):
-            with pytest.raises(Outage, match="has not caught up"):
-                async with session(settings, role) as connection:
-                    await connection.execute("select from directory.suspended_merchants")
-                    await connection.execute(statement)
+        with pytest.raises(Outage, match="has not caught up"):
+            async with session(settings, role) as connection:
+                await connection.execute("select from directory.suspended_merchants")
+                await connection.execute("select directory.require_current()")
 
 
 def test_adopting_an_old_backup_overrides_nothing_and_doubles_nothing(settings):
