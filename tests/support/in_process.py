@@ -33,12 +33,7 @@ def statuses(settings):
 
 
 def request_collection(settings, **changes):
-    """A collection into an open wallet needs no running ledger. All go to one partition."""
-    query(
-        settings,
-        "insert into ledger.wallets (merchant_id, wallet_id, currency, opened_at)"
-        " values ('demo', 'treasury-001', 'KES', now()) on conflict do nothing",
-    )
+    """A collection needs no running ledger. All go to one partition."""
     request = requested("KES", "collection", **changes)
     produce(settings, "payment-requested", to_json(request).encode(), key="one partition")
     return request.payment_id
@@ -46,6 +41,11 @@ def request_collection(settings, **changes):
 
 @asynccontextmanager
 async def processor(settings):
+    query(
+        settings,
+        "insert into ledger.wallets (merchant_id, wallet_id, currency, opened_at)"
+        " values ('demo', 'treasury-001', 'KES', now()) on conflict do nothing",
+    )
     async with Process("processor", settings) as process:
         await serve(process)
         yield process
