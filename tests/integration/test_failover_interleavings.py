@@ -23,7 +23,15 @@ from payonce.schemas.payments import Payment
 from payonce.schemas.requests import BatchCancelRequested, PaymentCancelRequested
 from tests.support.api import new_id, payonce
 from tests.support.failover import FAR_OFF, pause, reaches, replica, resume, settings, simulator, stopped  # noqa: F401
-from tests.support.in_process import Stop, processor, published, query, request_collection, statuses
+from tests.support.in_process import (
+    Stop,
+    is_of_the_directory,
+    processor,
+    published,
+    query,
+    request_collection,
+    statuses,
+)
 from tests.support.rules import ESCALATED, PAID, after, sent
 from tests.support.topics import produce, read_topic
 from tests.support.waiting import eventually_async
@@ -60,8 +68,9 @@ async def test_a_claim_that_is_being_published_during_a_failover_is_sent_by_one_
 
     async def catch_up_just_too_early(*arguments):
         await catch_up(*arguments)
-        monkeypatch.setattr(Publisher, "_catch_up", catch_up)
-        await publish_and_send()
+        if not is_of_the_directory(arguments[0]):
+            monkeypatch.setattr(Publisher, "_catch_up", catch_up)
+            await publish_and_send()
 
     async with Producer(settings.kafka, "payonce-processor") as old:
         await old.connect()

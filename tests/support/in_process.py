@@ -9,6 +9,7 @@ from payonce.local.simulators import provider_environment
 from payonce.processor.service import serve
 from payonce.runtime.database import to_json
 from payonce.runtime.process import Process
+from payonce.runtime.publisher import Publisher
 from tests.support.adapters import requested
 from tests.support.topics import produce
 from tests.support.waiting import eventually_async
@@ -32,8 +33,18 @@ def statuses(settings):
     return dict(query(settings, "select payment_id::text, status from processor.payments"))
 
 
+def open_wallet(settings):
+    """No ledger runs here, so nothing else opens the wallet, or brings it back after a restore."""
+    query(
+        settings,
+        "insert into ledger.wallets (merchant_id, wallet_id, currency, opened_at)"
+        " values ('demo', 'treasury-001', 'KES', now()) on conflict do nothing",
+    )
+
+
 def request_collection(settings, **changes):
-    """A collection needs no running ledger. All go to one partition."""
+    """All go to one partition."""
+    open_wallet(settings)
     request = requested("KES", "collection", **changes)
     produce(settings, "payment-requested", to_json(request).encode(), key="one partition")
     return request.payment_id
@@ -41,11 +52,7 @@ def request_collection(settings, **changes):
 
 @asynccontextmanager
 async def processor(settings):
-    query(
-        settings,
-        "insert into ledger.wallets (merchant_id, wallet_id, currency, opened_at)"
-        " values ('demo', 'treasury-001', 'KES', now()) on conflict do nothing",
-    )
+    open_wallet(settings)
     async with Process("processor", settings) as process:
         await serve(process)
         yield process
@@ -53,6 +60,11 @@ async def processor(settings):
 
 async def published(settings, service="processor"):
     await eventually_async(lambda: query(settings, f"select id from {service}.outbox"), equals=[])
+
+
+def is_of_the_directory(instance):
+    """A processor runs the directory's publisher beside its own, and tests stop only its own."""
+    return isinstance(instance, Publisher) and instance._database.service == "directory"
 
 
 class Stop:
@@ -64,7 +76,7 @@ class Stop:
         method = getattr(owner, name)
 
         async def waiting(*arguments, **named):
-            if not self._open.is_set():
+            if not self._open.is_set() and not is_of_the_directory(arguments[0]):
                 self.reached.set()
                 await self._open.wait()
             return await method(*arguments, **named)
