@@ -11,7 +11,7 @@ from payonce.ledger import operations, store
 from payonce.ledger.books import Books
 from payonce.ledger.operations import JournalRequest
 from payonce.ledger.service import CHANGELOG, serve
-from payonce.runtime.database import Database
+from payonce.runtime.database import Database, to_json
 from payonce.runtime.errors import Fatal
 from payonce.runtime.http.problems import Problem
 from payonce.runtime.migrations import migrate
@@ -159,7 +159,7 @@ async def test_a_database_whose_books_took_another_turn_stops(settings):
 
     ours, theirs = history(1), history(2, 3)
     async with connect(settings) as database, database.connection() as connection:
-        await store.apply(connection, ours)
+        await store.apply(connection, ours, [to_json(one) for one in ours])
         await CHANGELOG.apply(connection, ours)
         for unfitting in (theirs[1], theirs[2]):
             with pytest.raises(Fatal, match=f"Journal {unfitting.sequence} of wallet shop/main/USD"):

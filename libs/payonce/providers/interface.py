@@ -102,7 +102,8 @@ class SingleSubmitter(Submitter):
         """Makes attempt number `payment.attempt`, under the rules of `submit_many`."""
 
     async def submit_many(self, payments: Sequence[Payment], lease_holds: LeaseCheck) -> Sequence[Finding]:
-        return [await self.submit(payment, lease_holds) for payment in payments]
+        [payment] = payments
+        return [await self.submit(payment, lease_holds)]
 
 
 class CallbackReader(ABC):

@@ -1,6 +1,7 @@
 """Chooses a request's connector, and checks that the connector can take it. Every entrance uses this."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from payonce.providers.interface import AnyConnector, InvalidPayment
 from payonce.schemas.money import format_minor
@@ -26,21 +27,27 @@ def fitting_connectors(
     request: PaymentRequested, connectors: Iterable[AnyConnector], pool: str | None
 ) -> Sequence[AnyConnector]:
     """Returns at least one, or raises InvalidPayment. Pass no pool if the wallet's pool is not known."""
-    currency, kind = request.currency, request.kind
+    return _fitting(request.currency, request.kind, request.connector, tuple(connectors), pool)
+
+
+@lru_cache(maxsize=256)
+def _fitting(
+    currency: str, kind: Kind, named: str | None, connectors: Sequence[AnyConnector], pool: str | None
+) -> Sequence[AnyConnector]:
     usable = [connector for connector in connectors if pool in (None, connector.pool)]
     place = f" in this wallet's pool, {pool}" if pool else ""
-    if request.connector:
+    if named:
         # A merchant is told only of its own pool's connectors.
         choices = f" Choose from: {_listed(one.name for one in usable)}." if pool else ""
-        usable = [connector for connector in usable if connector.name == request.connector]
+        usable = [connector for connector in usable if connector.name == named]
         if not usable:
-            detail = f"There is no connector called {request.connector}{place}.{choices}"
+            detail = f"There is no connector called {named}{place}.{choices}"
             raise InvalidPayment("unknown_connector", "connector", detail)
 
     in_currency = [connector for connector in usable if currency in connector.limits]
     if not in_currency:
         supported = _listed(code for connector in usable for code in connector.limits)
-        subject = f"The connector {request.connector} does not take" if request.connector else None
+        subject = f"The connector {named} does not take" if named else None
         problem = f"{subject} {currency}" if subject else f"No provider takes {currency}{place}"
         raise InvalidPayment("unsupported_currency", "currency", f"{problem}. Supported: {supported}.")
     fitting = [connector for connector in in_currency if kind in connector.limits[currency]]

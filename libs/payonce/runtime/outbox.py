@@ -33,15 +33,15 @@ class Change:
         self.service = service
         self.lines: list[str] = []
 
-    def emit(self, topic: Topic, events: Iterable[Event]) -> dict[str, str]:
-        """Queues the events. Returns the JSON of each key's last event, so that the caller can store it."""
-        written, name = {}, topic.value
+    def emit(self, topic: Topic, events: Iterable[Event]) -> list[str]:
+        """Queues the events. Returns the JSON of each, so that the caller can store it too."""
+        texts, name = [], topic.value
         for event in events:
-            written[event.key] = text = checked_json(topic, event)
+            texts.append(text := checked_json(topic, event))
             # Neither compact JSON nor a key can hold a raw tab or line feed.
             line = f"{name}\t{event.key}\t{text}"
             self.lines.append(f"{line}\t{header}" if (header := event.header) else line)
-        return written
+        return texts
 
 
 def checked_json(topic: Topic, event: Event) -> str:
@@ -50,11 +50,10 @@ def checked_json(topic: Topic, event: Event) -> str:
     A record that Kafka refuses would block the outbox. One that cannot be read would block a restore.
     """
     text = to_json(event)
-    encoded = text.encode()
-    if len(encoded) > MAX_RECORD_BYTES:
+    if len(text) > MAX_RECORD_BYTES // 4 and len(text.encode()) > MAX_RECORD_BYTES:  # up to 4 bytes a letter
         raise ValueError(f"The {type(event).__name__} for {event.key} is over {MAX_RECORD_BYTES:,} bytes")
     if topic in _MADE_BY_COPYING:
-        event.__pydantic_validator__.validate_json(encoded)
+        event.__pydantic_validator__.validate_json(text)
     return text
 
 

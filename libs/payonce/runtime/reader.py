@@ -13,7 +13,7 @@ from payonce.runtime.errors import Fatal, Outage
 from payonce.runtime.kafka import STUCK_AFTER_SECONDS, TIMEOUT_SECONDS, ClientThread, Positions, client_config
 from payonce.runtime.settings import KafkaSettings
 
-BATCH_SIZE = 500  # a larger batch is no faster, and would delay a prompt that waits behind it
+BATCH_SIZE = 750  # a larger batch is little faster, and would delay a prompt that waits behind it
 
 
 @dataclass(frozen=True)

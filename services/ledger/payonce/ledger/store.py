@@ -46,13 +46,13 @@ async def booking(change: Change, wallets: Iterable[WalletKey]) -> AsyncIterator
     """Locks the wallets. What the block decides is stored, and queued for `ledger-result`."""
     books = Books(await _lock(change.connection, wallets), utc_now())
     yield books
+    texts = change.emit(Topic.LEDGER_RESULT, books.snapshots)
     try:
-        await apply(change.connection, books.snapshots)
+        await apply(change.connection, books.snapshots, texts)
     except UniqueViolation as error:
         # The locks do not stop two copies from opening the same new wallet, or from booking one fee into two
         # wallets. The copy that loses tries again, and then sees what the other wrote.
         raise Outage(f"Another copy wrote the same thing first ({error.diag.constraint_name})") from error
-    change.emit(Topic.LEDGER_RESULT, books.snapshots)
 
 
 @asynccontextmanager
@@ -82,15 +82,16 @@ async def written(connection: Connection, journal_ids: Iterable[str]) -> dict[st
     return {row["journal_id"]: Journal(**row) for row in rows}
 
 
-async def apply(connection: Connection, snapshots: Sequence[LedgerEvent]) -> None:
+async def apply(connection: Connection, snapshots: Sequence[LedgerEvent], texts: Sequence[str]) -> None:
+    """`texts` has the JSON of each snapshot."""
     for query, kinds in (
         ("add_wallets", {WalletOpened}),
         ("add_status_changes", {WalletStatusChanged}),
         ("add_journals", {Journal}),
         ("add_unbooked", {FundingRefused, Noted}),
     ):
-        if rows := [snapshot for snapshot in snapshots if type(snapshot) in kinds]:
-            await execute(connection, SQL[query], rows=json_array(rows))
+        if rows := [text for one, text in zip(snapshots, texts, strict=True) if type(one) in kinds]:
+            await execute(connection, SQL[query], rows=f"[{','.join(rows)}]")
 
 
 async def catch_up(connection: Connection, snapshots: Sequence[LedgerEvent]) -> None:
@@ -138,7 +139,7 @@ async def _apply_in_order(connection: Connection, snapshots: Sequence[LedgerEven
                 raise _journal_does_not_fit(snapshot.wallet, snapshot.sequence)
             heads[snapshot.wallet] = head.after(snapshot)
         new.append(snapshot)
-    await apply(connection, new)
+    await apply(connection, new, [to_json(one) for one in new])
     if row := await fetch_one(connection, SQL["first_that_differs"], journals=json_array(repeated)):
         raise _journal_does_not_fit(
             WalletKey(row["merchant_id"], row["wallet_id"], row["currency"]), row["sequence"]

@@ -49,6 +49,7 @@ class Dispatcher:
         self._name = connector.name
         self._rate = connector.settings.requests_per_second
         self._latency = _LATENCY.labels(self._name)
+        self._submits = {outcome: _SUBMITS.labels(self._name, outcome) for outcome in Outcome}
         self._calls: set[asyncio.Task[None]] = set()
         self._unanswered = 0  # the payments in those calls
         self._replies: list[Outgoing] = []  # not yet acknowledged by Kafka
@@ -127,7 +128,7 @@ class Dispatcher:
         self._latency.observe(seconds)
         self._unanswered -= len(payments)
         for payment, finding in replies:
-            _SUBMITS.labels(self._name, finding.outcome).inc()
+            self._submits[finding.outcome].inc()
             self._reply(payment, finding, latency_ms=round(seconds * 1000))
 
     def _reply(self, payment: Payment, finding: Finding, **more: Any) -> None:

@@ -60,7 +60,10 @@ async def take_evidence(
     locked = await payments.lock_rows(SQL["lock_for_evidence"], ids=uuid_array(ids))
     histories = {payment.payment_id: row["history"] for payment, row in locked}
     heard = {
-        (id_, step.get("evidenceId")) for id_, history in histories.items() for step in from_json(history)
+        (id_, step.get("evidenceId"))
+        for id_, history in histories.items()
+        if "evidenceId" in history  # most payments have had no evidence yet, and parsing is slow
+        for step in from_json(history)
     }
     judged_earlier = await JudgedEarlier.load(change, ids)
     calls: dict[str, list[tuple[Kind, Evidence]]] = defaultdict(list)

@@ -30,7 +30,7 @@ HISTORY = TypeAdapter(list[Step])
 # The unresolved snapshots that this copy wrote last, by their JSON. Most are read again within a second, and
 # parsing is slow. The key is the whole text that Postgres returns, so a restore cannot make an entry stale.
 _recently_written: OrderedDict[str, Payment] = OrderedDict()
-_MOST_REMEMBERED = 5000  # about 20 MB
+_MOST_REMEMBERED = 5000  # about 20 MB. A larger cache is no faster.
 
 
 class LockedPayments:
@@ -73,7 +73,8 @@ class LockedPayments:
             self._snapshots.append(ruling)
 
     async def save(self) -> None:
-        changed = self._change.emit(Topic.PAYMENT_STATUS, self._snapshots)
+        texts = self._change.emit(Topic.PAYMENT_STATUS, self._snapshots)
+        changed = {one.payment_id: text for one, text in zip(self._snapshots, texts, strict=True)}
         self._change.emit(Topic.PAYMENT_NOTES, self._notes)
         self._change.emit(Topic.NEEDS_RECOVERY, self._for_recovery)
         latest = {id_: changed.get(id_) or to_json(self._latest[id_]) for id_ in self._steps}
