@@ -27,14 +27,11 @@ async def register(connection: Connection, connector: AnyConnector) -> list[str]
     )
     accounts = [*connector.account_digests.values(), *connector.settings.former_accounts]
     source = connector.account_digests[Kind.PAYOUT].partition(".")[2]
-    as_at_first = [
-        await _is_first(
-            connection, f"{connector.name}/accounts", " ".join(_current(connector)), remember=True
-        ),
-        await _is_first(connection, f"{connector.name}/source", source, remember=True),
-    ]
+    same_accounts = await _has_first_accounts(connection, connector, remember=True)
+    same_source = await _is_first(connection, f"{connector.name}/source", source, remember=True)
     # Every wallet in format 1 is in the main pool.
-    return [*accounts, UNRECORDED_ACCOUNT] if all(as_at_first) and connector.pool == MAIN_POOL else accounts
+    unchanged = same_accounts and same_source and connector.pool == MAIN_POOL
+    return [*accounts, UNRECORDED_ACCOUNT] if unchanged else accounts
 
 
 async def askable_accounts(connection: Connection, connector: AnyConnector, *, remember: bool) -> list[str]:
@@ -42,12 +39,15 @@ async def askable_accounts(connection: Connection, connector: AnyConnector, *, r
 
     A command passes `remember=False`, because its settings may not be the deployment's.
     """
-    current = _current(connector)
-    accounts = [*current, *map(without_source, connector.settings.former_accounts)]
-    as_at_first = await _is_first(
-        connection, f"{connector.name}/accounts", " ".join(current), remember=remember
-    )
-    return [*accounts, UNRECORDED_ACCOUNT] if as_at_first else accounts
+    accounts = [*_current(connector), *map(without_source, connector.settings.former_accounts)]
+    unchanged = await _has_first_accounts(connection, connector, remember=remember)
+    return [*accounts, UNRECORDED_ACCOUNT] if unchanged else accounts
+
+
+async def _has_first_accounts(connection: Connection, connector: AnyConnector, *, remember: bool) -> bool:
+    """Whether the connector still has the address and accounts that it first ran with."""
+    accounts = " ".join(_current(connector))
+    return await _is_first(connection, f"{connector.name}/accounts", accounts, remember=remember)
 
 
 async def _is_first(connection: Connection, record_id: str, value: str, *, remember: bool) -> bool:

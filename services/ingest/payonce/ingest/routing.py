@@ -61,10 +61,12 @@ class Routing:
 
         If we refused such a retry, the merchant would think that it was not paid, and might use a new id.
         """
+        if not refused:
+            return ()
         try:
-            if refused and not self._database.reachable:
+            if not self._database.reachable:
                 raise Outage("Postgres is away, so Payonce cannot tell whether this request is a retry")
-            return await admitted_ids(self._database, merchant_id, list(refused)) if refused else ()
+            return await admitted_ids(self._database, merchant_id, list(refused))
         except Outage:
             if not _CONNECTOR_ERRORS.isdisjoint(refused.values()):
                 raise
