@@ -189,11 +189,8 @@ def test_adopting_an_old_backup_overrides_nothing_and_doubles_nothing(settings):
 
     def add_endpoint(endpoint_id):
         columns = "ingest.webhook_endpoints (endpoint_id, merchant_id, url, secret)"
-        query(
-            settings,
-            f"insert into {columns} values (%s, 'hooked', 'https://shop.example', 'whsec_x')",
-            endpoint_id,
-        )
+        url = "https://shop.example/path-token?key=query-token"
+        query(settings, f"insert into {columns} values (%s, 'hooked', %s, 'whsec_x')", endpoint_id, url)
 
     add_endpoint(kept)
     query(
@@ -211,7 +208,11 @@ def test_adopting_an_old_backup_overrides_nothing_and_doubles_nothing(settings):
     )
     upgrade = migrate_old_tables()
     assert {one.id for one in upgrade if one.type == "merchant.added"} == {"shop", "keyless", "hooked"}
-    assert "whsec_" not in json.dumps([one.model_dump(mode="json") for one in upgrade])
+    published = json.dumps([one.model_dump(mode="json") for one in upgrade])
+    assert [text for text in ("whsec_", "path-token", "query-token") if text in published] == []
+    assert [one.scheme_and_host for one in upgrade if one.type == "endpoint.added"] == [
+        "https://shop.example"
+    ]
     query(settings, migrations.script(settings))
     assert take_outbox(settings) == []
 
@@ -228,6 +229,20 @@ def test_adopting_an_old_backup_overrides_nothing_and_doubles_nothing(settings):
         (1,),
         (5000,),
     ]
+
+
+def test_only_the_scheme_and_host_of_a_url_are_kept_in_clear(settings):
+    expected = {
+        "https://shop.example/token": "https://shop.example",
+        "https://shop.example?key=token": "https://shop.example",
+        "https://shop.example#token": "https://shop.example",
+        "https://shop.example:8443/to/https://other.example": "https://shop.example",
+        "http://[::1]:8080/[token]": "http://[::1]",
+    }
+    found = query(
+        settings, "select url, directory.scheme_and_host(url) from unnest(%s::text[]) url", [*expected]
+    )
+    assert dict(found) == expected
 
 
 def test_migrating_one_service_leaves_no_other_on_the_earlier_release(settings):

@@ -6,7 +6,7 @@ from pydantic import HttpUrl
 from payonce.runtime.database import to_json
 from payonce.schemas.base import utc_now
 from payonce.webhooks.addresses import is_allowed, url_problem
-from payonce.webhooks.encryption import EncryptionKey
+from payonce.webhooks.encryption import EncryptionKey, EndpointSecrets
 from payonce.webhooks.outcomes import SnapshotSummary, is_outcome
 from payonce.webhooks.poster import DeliveryAttempt
 from payonce.webhooks.sender import next_step
@@ -86,10 +86,11 @@ def test_only_a_change_of_outcome_is_told_even_to_an_endpoint_that_heard_nothing
     assert is_outcome(SnapshotSummary.model_validate_json(to_json(sent("push", *events)))) is told
 
 
-def test_a_secret_is_decrypted_only_by_its_own_key_and_for_its_own_endpoint():
+def test_a_url_and_secret_are_decrypted_only_by_their_own_key_and_for_their_own_endpoint():
     key, other = EncryptionKey("a" * 32), EncryptionKey("b" * 32)
-    encrypted = key.encrypt("endpoint-1", "whsec_abc")
-    assert key.decrypt("endpoint-1", encrypted) == "whsec_abc"
+    clear = EndpointSecrets("https://shop.example/hooks/token?key=token", "whsec_abc")
+    encrypted = key.encrypt("endpoint-1", clear)
+    assert key.decrypt("endpoint-1", encrypted) == clear
     assert key.key_id != other.key_id
     assert other.decrypt("endpoint-1", encrypted) is None
     assert key.decrypt("endpoint-2", encrypted) is None

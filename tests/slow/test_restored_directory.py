@@ -10,6 +10,7 @@ import pytest
 from payonce.local import seed
 from payonce.runtime.keys import digest
 from payonce.runtime.migrations import ALL
+from payonce.schemas.topics import Topic
 from tests.support import eventually
 from tests.support.api import http_client, new_merchant, payonce, payout, recovery_client
 from tests.support.disasters import CORE, items, run, shillings, stop_all, times_paid
@@ -18,6 +19,9 @@ from tests.support.topics import read_topic
 from tests.support.webhook_receiver import ENDPOINTS, deliveries, receiver, register  # noqa: F401
 
 pytestmark = pytest.mark.timeout(400)
+
+PATH_TOKEN, QUERY_TOKEN = "token-in-the-path", "token-in-the-query"
+PATH_WITH_TOKENS = f"/hooks/{PATH_TOKEN}?key={QUERY_TOKEN}"
 
 
 def status_for(stack, key):
@@ -56,6 +60,19 @@ def pay_and_hear(merchant, receiver, endpoint):
     )
 
 
+def listed(merchant):
+    return [(one["url"], one["secretLost"]) for one in merchant.get(ENDPOINTS)["items"]]
+
+
+def assert_nothing_in_clear(stack, settings, endpoint, *other_secrets):
+    """Reads every topic, which includes the audit log, and every program's log."""
+    places = {topic.value: json.dumps(read_topic(settings, topic)) for topic in Topic}
+    places |= {f"the log of {name}": child.log.read_text() for name, child in stack.children.items()}
+    assert endpoint["endpointId"] in places["directory"]
+    hidden = (PATH_TOKEN, QUERY_TOKEN, endpoint["secret"].removeprefix("whsec_"), *other_secrets)
+    assert [(place, one) for place, text in places.items() for one in hidden if one in text] == []
+
+
 def test_a_restore_revives_no_key_lifts_no_pause_and_forgets_no_merchant(make_stack, receiver):
     stack = make_stack(
         own=("kafka", "postgres"),
@@ -85,7 +102,7 @@ def test_a_restore_revives_no_key_lifts_no_pause_and_forgets_no_merchant(make_st
     for payment in held:
         old.wait_for(payment["paymentId"], "ready")
     new, late = new_merchant(stack), new_merchant(stack)
-    added = register(new, receiver, "/added")
+    added = register(new, receiver, PATH_WITH_TOKENS)
     eventually(lambda: status_for(stack, leaked), equals=401)
     audit = query(stack.settings, "select * from directory.audit order by at")
     assert [entry[3] for entry in audit] == ["signed_in", "provider.paused"]
@@ -118,6 +135,7 @@ def test_a_restore_revives_no_key_lifts_no_pause_and_forgets_no_merchant(make_st
     eventually(lambda: paused_by(stack), equals={"mpesa": "operator-1", "increase": "operator-1"})
     run(stack, "providers", "resume", "increase")
     pay_and_hear(new, receiver, added)
+    assert listed(new) == [(receiver.url + PATH_WITH_TOKENS, False)]
     assert times_paid(stack, held) == [0] * 5
     assert old.get(ENDPOINTS)["items"] == []
     assert len(receiver.messages(removed)) == calls_to_removed
@@ -128,16 +146,16 @@ def test_a_restore_revives_no_key_lifts_no_pause_and_forgets_no_merchant(make_st
 
     run(stack, "providers", "resume", "mpesa")
     eventually(lambda: times_paid(stack, held), equals=[1] * 5)
-    on_topic = json.dumps(read_topic(stack.settings, "directory"))
-    assert added["endpointId"] in on_topic
-    assert [text for text in (added["secret"].removeprefix("whsec_"), new.key) if text in on_topic] == []
+    assert_nothing_in_clear(stack, stack.settings, added, new.key)
 
 
-def test_an_empty_database_gets_the_directory_back_and_never_signs_with_a_wrong_secret(make_stack, receiver):
+def test_an_empty_database_gets_the_directory_back_and_sends_no_webhook_without_the_key(
+    stores, make_stack, receiver
+):
     stack = make_stack(processes=[*CORE, "webhooks"])
     merchant = new_merchant(stack)
     key_setting = {"PAYONCE_WEBHOOKS__ENCRYPTION_KEY": secrets.token_hex(32)}
-    endpoint = register(merchant, receiver)
+    endpoint = register(merchant, receiver, PATH_WITH_TOKENS)
     run(stack, "providers", "pause", "mpesa")
 
     def restart_webhooks(settings):
@@ -149,7 +167,7 @@ def test_an_empty_database_gets_the_directory_back_and_never_signs_with_a_wrong_
 
     # The setting is added later, and covers the endpoint that is already there.
     restart_webhooks(key_setting)
-    eventually(lambda: json.dumps(read_topic(stack.settings, "directory")).count("secret_stored"), equals=2)
+    eventually(lambda: json.dumps(read_topic(stack.settings, "directory")).count("secrets_stored"), equals=2)
     restart_webhooks({})
     stop_all(stack)
     query(stack.settings, f"drop schema {', '.join(ALL)} cascade")
@@ -160,7 +178,7 @@ def test_an_empty_database_gets_the_directory_back_and_never_signs_with_a_wrong_
     payment = payout()
     merchant.pay(payment)
     [waiting] = eventually(lambda: deliveries(merchant, endpoint))
-    assert [one["secretLost"] for one in merchant.get(ENDPOINTS)["items"]] == [True]
+    assert listed(merchant) == [("http://127.0.0.1", True)]
     eventually(
         lambda: endpoint["endpointId"] in httpx.get(f"{stack.url('webhooks')}/readyz", trust_env=False).text
     )
@@ -169,6 +187,8 @@ def test_an_empty_database_gets_the_directory_back_and_never_signs_with_a_wrong_
     restart_webhooks(key_setting)
     [message] = eventually(lambda: receiver.messages(endpoint))
     assert message["id"] == waiting["deliveryId"]
+    assert [path for path, _, _ in receiver.received] == [PATH_WITH_TOKENS]
+    assert listed(merchant) == [(receiver.url + PATH_WITH_TOKENS, False)]
 
     # Only the processor and recovery publish the directory, but keys do not depend on them.
     stack.stop("processor")
@@ -178,3 +198,17 @@ def test_an_empty_database_gets_the_directory_back_and_never_signs_with_a_wrong_
     assert status_for(stack, issued["key"]) == 200
     stack.start("recovery")
     eventually(lambda: "latecomer" in json.dumps(read_topic(stack.settings, "directory")))
+    assert_nothing_in_clear(stack, stack.settings, endpoint)
+
+    # A rebuild writes the same encrypted records to the new topics.
+    stop_all(stack)
+    with stores.corner() as (_, prefix):
+        run(stack, "rebuild-topics", env={"PAYONCE_KAFKA__PREFIX": prefix})
+        kafka = stack.settings.kafka.model_copy(update={"prefix": prefix})
+        rebuilt = stack.settings.model_copy(update={"kafka": kafka})
+        assert_nothing_in_clear(stack, rebuilt, endpoint)
+        before, after = (
+            {one["ciphertext"] for one in read_topic(settings, "directory", type="endpoint.secrets_stored")}
+            for settings in (stack.settings, rebuilt)
+        )
+        assert after == before

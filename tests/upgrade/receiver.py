@@ -7,11 +7,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from standardwebhooks.webhooks import Webhook
 
+TOKEN = "token-in-the-url"
+
 
 class Receiver(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/payonce"
+        self.url = f"http://127.0.0.1:{self.server_port}/payonce?key={TOKEN}"
         self.posts = []
 
     def messages(self, payment_id, secret):

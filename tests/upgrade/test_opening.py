@@ -1,5 +1,6 @@
 """Today's code opens a stack that a release filled. Everything is still there, and work goes on."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -18,8 +19,9 @@ from tests.upgrade.payments import (
     wait_for_status,
     wait_until_topics_are_read,
 )
+from tests.upgrade.receiver import TOKEN
 from tests.upgrade.stacks import copy_of, running
-from tests.upgrade.topics import dead_letters
+from tests.upgrade.topics import dead_letters, read_topic
 from tests.upgrade.views import assert_same, differences, read_directory, read_view, read_webhooks, reconcile
 
 
@@ -123,6 +125,15 @@ def test_new_webhooks_are_signed_with_the_old_secret(filled, stack, receiver):
     payment_id = send(stack, "payout", BANK_ACCOUNT)
     messages = wait_for(lambda: receiver.messages(payment_id, filled.endpoint["secret"]))
     assert {kind for _, kind in messages} == {"payment.succeeded"}
+
+
+def test_an_old_endpoints_url_and_secret_reach_the_directory_only_encrypted(filled, stack):
+    wait_for(
+        lambda: [one for one in read_topic(stack, "directory") if one["type"] == "endpoint.secrets_stored"]
+    )
+    published = json.dumps(read_topic(stack, "directory"))
+    assert TOKEN in filled.endpoint["url"]
+    assert [text for text in (TOKEN, filled.endpoint["secret"]) if text in published] == []
 
 
 def test_an_old_webhook_is_redelivered_under_its_old_id(filled, stack, receiver):

@@ -22,6 +22,14 @@ def produce(stack, topic, key, value):
 
 def dead_letters(stack):
     """Every record on `dead-letter`, by origin. The command would hide a second letter for one origin."""
+    letters = {}
+    for letter in read_topic(stack, "dead-letter"):
+        origin = "{topic}:{partition}:{offset}".format(**letter["origin"])
+        letters.setdefault(origin, []).append(letter)
+    return letters
+
+
+def read_topic(stack, topic):
     consumer = Consumer(
         {
             "bootstrap.servers": stack.facts["kafkaBootstrap"],
@@ -31,23 +39,21 @@ def dead_letters(stack):
             "fetch.wait.max.ms": 10,
         }
     )
-    letters = {}
+    records = []
     try:
-        unread = set(consumer.list_topics("dead-letter", timeout=120).topics["dead-letter"].partitions)
-        consumer.assign([TopicPartition("dead-letter", number, OFFSET_BEGINNING) for number in unread])
+        unread = set(consumer.list_topics(topic, timeout=120).topics[topic].partitions)
+        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unread])
         while unread:
             message = consumer.poll(120)
-            assert message is not None, "Kafka sent nothing from dead-letter"
+            assert message is not None, f"Kafka sent nothing from {topic}"
             if error := message.error():
                 assert error.code() == KafkaError._PARTITION_EOF, error
                 unread.discard(message.partition())
             else:
-                letter = json.loads(message.value())
-                origin = "{topic}:{partition}:{offset}".format(**letter["origin"])
-                letters.setdefault(origin, []).append(letter)
+                records.append(json.loads(message.value()))
     finally:
         consumer.close()
-    return letters
+    return records
 
 
 def id_for_partition(partition):

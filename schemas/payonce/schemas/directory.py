@@ -93,16 +93,16 @@ class EndpointAdded(DirectoryEvent):
 
     type: Literal["endpoint.added"] = "endpoint.added"
     merchant_id: str
-    url: str
+    scheme_and_host: str = Field(description="The rest of the URL may hold a token, so it is encrypted")
 
 
-class EndpointSecretStored(DirectoryEvent):
-    """An endpoint's signing secret, encrypted with one key. `id` is `ENDPOINT_ID/ENCRYPTION_KEY_ID`."""
+class EndpointSecretsStored(DirectoryEvent):
+    """An endpoint's URL and signing secret, encrypted together. `id` is `ENDPOINT_ID/ENCRYPTION_KEY_ID`."""
 
-    type: Literal["endpoint.secret_stored"] = "endpoint.secret_stored"
+    type: Literal["endpoint.secrets_stored"] = "endpoint.secrets_stored"
     endpoint_id: str
     encryption_key_id: str
-    encrypted_secret: str
+    ciphertext: str
 
 
 class EndpointRemoved(DirectoryEvent):
@@ -140,7 +140,7 @@ DirectoryRecord = Annotated[
     | FirstSeen
     | PasswordsRefused
     | EndpointAdded
-    | EndpointSecretStored
+    | EndpointSecretsStored
     | EndpointRemoved
     | AuditEntry
     | AdoptionFinished,

@@ -11,9 +11,10 @@ from payonce.runtime.directory_store import decision_time, save
 from payonce.runtime.http.problems import Problem
 from payonce.schemas.base import Model
 from payonce.schemas.directory import EndpointAdded, EndpointRemoved
+from payonce.webhooks.encryption import EndpointSecrets
+from payonce.webhooks.endpoint_secrets import decrypt_restored, encryption_keys, store_encrypted
 from payonce.webhooks.outcomes import SQL
 from payonce.webhooks.settings import WebhookSettings
-from payonce.webhooks.signing_secrets import decrypt_restored, encryption_keys, store_encrypted
 
 MOST_ENDPOINTS = 5
 
@@ -25,7 +26,7 @@ class Endpoint(Model):
 
 
 class ListedEndpoint(Endpoint):
-    secret_lost: bool  # a restore lost its secret, so nothing is sent to it
+    secret_lost: bool  # if true, nothing is sent to it, and `url` has only the scheme and host
 
 
 class NewEndpoint(Endpoint):
@@ -71,12 +72,14 @@ async def add_endpoint(
         secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
         at = await decision_time(connection)
         new = NewEndpoint(endpoint_id=endpoint_id, url=url, created_at=at, secret=secret)
-        await execute(connection, SQL["add_endpoint"], merchant_id=merchant_id, **dict(new))
-        # The secret goes first, so that the topic never has the endpoint without it.
-        await store_encrypted(
-            connection, (await encryption_keys(connection, settings))[0], endpoint_id, secret
+        scheme_and_host = await fetch_value(
+            connection, SQL["add_endpoint"], merchant_id=merchant_id, **dict(new)
         )
-        await save(connection, [EndpointAdded(id=endpoint_id, at=at, merchant_id=merchant_id, url=url)])
+        # The URL and secret go first, so that the topic never has the endpoint without them.
+        key = (await encryption_keys(connection, settings))[0]
+        await store_encrypted(connection, key, endpoint_id, EndpointSecrets(url, secret))
+        added = EndpointAdded(id=endpoint_id, at=at, merchant_id=merchant_id, scheme_and_host=scheme_and_host)
+        await save(connection, [added])
     return new
 
 

@@ -14,11 +14,11 @@ from payonce.runtime.records import changelog_reader
 from payonce.runtime.settings import load
 from payonce.schemas.payments import IN_PROGRESS
 from payonce.schemas.topics import Topic
+from payonce.webhooks.endpoint_secrets import keep_secrets
 from payonce.webhooks.outcomes import SnapshotSummary, is_outcome, queue_deliveries
 from payonce.webhooks.poster import Poster
 from payonce.webhooks.sender import Sender
 from payonce.webhooks.settings import WebhookSettings
-from payonce.webhooks.signing_secrets import keep_secrets
 
 
 async def serve(process: Process) -> None:

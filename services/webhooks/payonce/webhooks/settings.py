@@ -16,5 +16,5 @@ class WebhookSettings(EnvironmentSettings):
     # The wait before each retry. These add up to a little over a day.
     retry_schedule_seconds: tuple[Seconds, ...] = (5, 30, 120, 600, 1800, 3600, 7200, 14400, 28800, 32400)
     keep_days: Annotated[int, Field(ge=1, le=3650)] = 30
-    # Encrypts the signing secrets on the directory's topic. By default a key in the database does that.
+    # Encrypts the URLs and signing secrets on the directory's topic. The default is a key in the database.
     encryption_key: Annotated[SecretStr, Field(min_length=32)] | None = None

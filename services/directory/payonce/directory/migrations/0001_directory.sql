@@ -184,23 +184,29 @@ from records where type = 'connector.passwords_refused';
 create or replace view first_seen as
 select id, record ->> 'value' as value from records where type = 'connector.first_seen';
 
+-- The only part of an endpoint's URL that may go on the topic in clear. The rest may hold a token.
+create or replace function scheme_and_host(url text) returns text language sql immutable
+return substring(url from '^https?://(?:\[[^]]+\]|[^:/?#]+)');
+
 create or replace view endpoints as
-select id::uuid as endpoint_id, record ->> 'merchantId' as merchant_id, record ->> 'url' as url, at as created_at,
+select id::uuid as endpoint_id, record ->> 'merchantId' as merchant_id,
+       record ->> 'schemeAndHost' as scheme_and_host, at as created_at,
        exists (select from records where type = 'endpoint.removed' and id = added.id)
        or exists (select from records where type = 'adoption.finished' and adopted_at < added.adopted_at) as removed
 from records as added where type = 'endpoint.added';
 
 create or replace view endpoint_secrets as
 select (record ->> 'endpointId')::uuid as endpoint_id, record ->> 'encryptionKeyId' as encryption_key_id,
-       record ->> 'encryptedSecret' as encrypted_secret
-from records where type = 'endpoint.secret_stored';
+       record ->> 'ciphertext' as ciphertext
+from records where type = 'endpoint.secrets_stored';
 
 create or replace view audit as
 select id as entry_id, at, record ->> 'operator' as operator, record ->> 'action' as action,
        record -> 'subjects' as subjects, record ->> 'detail' as detail
 from records where type = 'audit.entry';
 
--- Makes the table that the webhooks process works from agree with the directory. That process decrypts the secrets.
+-- Makes the table that the webhooks process works from agree with the directory. An endpoint comes back
+-- without its URL and signing secret, and that process decrypts them.
 create or replace function restore_endpoints() returns void
 language plpgsql security definer set search_path = directory, pg_temp as $$
 begin
@@ -208,8 +214,8 @@ begin
         -- Without the lock, this could put back an endpoint that is being removed.
         lock table ingest.webhook_endpoints in share row exclusive mode;
         delete from ingest.webhook_endpoints where endpoint_id in (select endpoint_id from endpoints where removed);
-        insert into ingest.webhook_endpoints (endpoint_id, merchant_id, url, created_at)
-        select endpoint_id, merchant_id, url, created_at from endpoints where not removed on conflict do nothing;
+        insert into ingest.webhook_endpoints (endpoint_id, merchant_id, created_at)
+        select endpoint_id, merchant_id, created_at from endpoints where not removed on conflict do nothing;
     end if;
 end $$;
 
@@ -271,8 +277,9 @@ begin
         select 'providers.gates', $q$select 'connector.pause_set' as type, provider as id,
                                             state ->> 'heldBy' as "pausedBy" from providers.gates$q$
         union all
-        -- SQL cannot encrypt the secrets. The webhooks process adds them when it starts.
-        select 'ingest.webhook_endpoints', $q$select 'endpoint.added' as type, endpoint_id as id, url,
+        -- SQL cannot encrypt the URLs and signing secrets. The webhooks process adds them when it starts.
+        select 'ingest.webhook_endpoints', $q$select 'endpoint.added' as type, endpoint_id as id,
+                                                     scheme_and_host(url) as "schemeAndHost",
                                                      merchant_id as "merchantId", created_at as at
                                               from ingest.webhook_endpoints$q$
         union all

@@ -4,13 +4,16 @@ select pg_advisory_xact_lock(hashtextextended('webhook endpoints ' || %(merchant
 -- name: add_endpoint
 insert into webhook_endpoints (endpoint_id, merchant_id, url, secret, created_at)
 values (%(endpoint_id)s, %(merchant_id)s, %(url)s, %(secret)s, %(created_at)s)
+returning directory.scheme_and_host(url)
 
 -- name: was_removed
 select removed from directory.endpoints where endpoint_id = %(endpoint_id)s
 
 -- name: endpoints
-select endpoint_id::text, url, secret, created_at from webhook_endpoints
-where merchant_id = %(merchant_id)s order by created_at
+-- If the URL cannot be decrypted, its scheme and host help the merchant to recognise the endpoint.
+select endpoint_id::text, coalesce(url, scheme_and_host) as url, secret, own.created_at
+from webhook_endpoints as own left join directory.endpoints using (endpoint_id)
+where own.merchant_id = %(merchant_id)s order by own.created_at
 
 -- name: remove_endpoint
 delete from webhook_endpoints where endpoint_id = %(endpoint_id)s and merchant_id = %(merchant_id)s
