@@ -13,7 +13,8 @@ from payonce.providers.connector_store import askable_accounts, register
 from payonce.providers.registry import all_connectors
 from payonce.recovery.service import serve
 from payonce.runtime.database import Database, to_json
-from payonce.runtime.migrations import script
+from payonce.runtime.errors import Outage
+from payonce.runtime.migrations import ALL, migrate, script
 from payonce.runtime.process import Process
 from payonce.schemas.base import utc_now
 from tests.support.adapters import changed, connector
@@ -21,7 +22,7 @@ from tests.support.api import new_id
 from tests.support.failover import simulator  # noqa: F401
 from tests.support.in_process import pointed_at, processor, query, request_collection, statuses
 from tests.support.rules import evidence, ready
-from tests.support.topics import produce
+from tests.support.topics import produce, read_topic
 from tests.support.waiting import eventually_async
 
 
@@ -136,6 +137,48 @@ async def test_payments_wait_while_their_connector_is_not_the_same(settings, sim
         await eventually_async(lambda: calls(simulator, quiet, "query"))
         for payment in (unsent, from_format_one):
             await eventually_async(lambda one=payment: calls(simulator, one.payment_id, "submit"), equals=1)
+
+
+async def test_a_restore_does_not_give_a_payment_from_format_one_to_a_later_account(
+    settings, simulator, monkeypatch
+):
+    """The restored database has no directory, like every backup from before the upgrade."""
+
+    def remembered():
+        return {one["id"] for one in read_topic(settings, "directory", type="connector.first_seen")}
+
+    async with processor(settings):
+        await eventually_async(lambda: len(remembered()), equals=4)  # two records for each connector
+    old = store(settings, *(waiting(rail, minutes=9, provider_account=None) for rail in ("b2c", "bank")))
+    query(settings, f"drop schema {', '.join(ALL)} cascade")
+    migrate(settings, passwords={})
+
+    with monkeypatch.context() as changing:
+        # Both changes still reach the simulator, which would record a wrong call.
+        changing.setenv("PAYONCE_MPESA__BASE_URL", simulator.url.replace("127.0.0.1", "localhost"))
+        changing.setenv("PAYONCE_INCREASE__SOURCE_ACCOUNT_NUMBER_ID", "account_number_other")
+        mpesa, increase = all_connectors()["mpesa"], all_connectors()["increase"]
+        newer = store(
+            settings,
+            waiting("b2c", provider_account=mpesa.account_digests["payout"]),
+            waiting("bank", provider_account=increase.account_digests["payout"]),
+        )
+        async with Database(settings.database_url.get_secret_value(), "recovery") as database:
+            # Before the catch-up, the database cannot tell whether these settings are the first.
+            with pytest.raises(Outage, match="has not caught up"):
+                async with database.connection() as connection:
+                    await askable_accounts(connection, mpesa, remember=True)
+
+            async with services(settings) as running:
+                # The newer payouts are sent, so the older ones have had their turn.
+                await eventually_async(lambda: all(calls(simulator, one, "submit") for one in newer))
+                assert [calls(simulator, one) for one in old] == [0, 0]
+                assert (await stranded(running, settings)).count("(unrecorded): 1.") == 2
+            async with database.connection() as connection:
+                assert "unrecorded" not in await askable_accounts(connection, mpesa, remember=True)
+
+    async with services(settings):
+        await eventually_async(lambda: [calls(simulator, one, "submit") for one in old], equals=[1, 1])
 
 
 async def test_a_person_can_say_that_a_new_address_is_the_same_account(settings, simulator, monkeypatch):
