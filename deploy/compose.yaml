@@ -96,6 +96,7 @@ services:
       PAYONCE_ROLE_PASSWORDS__PROCESSOR: ${PROCESSOR_PASSWORD:?}
       PAYONCE_ROLE_PASSWORDS__RECOVERY: ${RECOVERY_PASSWORD:?}
       PAYONCE_ROLE_PASSWORDS__LEDGER: ${LEDGER_PASSWORD:?}
+      PAYONCE_ROLE_PASSWORDS__CONSOLE: ${CONSOLE_PASSWORD:?}
     depends_on:
       kafka: {condition: service_healthy}
       postgres: {condition: service_healthy}
@@ -146,8 +147,8 @@ services:
     ports: ["127.0.0.1:8083:8080"]
     environment:
       <<: *shared
-      PAYONCE_DATABASE_URL: postgresql://payonce_recovery@postgres/payonce
-      PGPASSWORD: ${RECOVERY_PASSWORD:?}
+      PAYONCE_DATABASE_URL: postgresql://payonce_console@postgres/payonce
+      PGPASSWORD: ${CONSOLE_PASSWORD:?}
 
   ledger:
     <<: *process

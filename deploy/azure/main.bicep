@@ -34,7 +34,7 @@ param createDatabase bool
 @description('Settings for every process, including those of each connector that are not secret.')
 param settings variables = {}
 
-@description('The password of each database role: owner, ingest, processor, recovery and ledger.')
+@description('The password of each database role: owner, ingest, processor, recovery, ledger and console.')
 @secure()
 param databasePasswords object
 
@@ -69,6 +69,7 @@ var rolePasswords = {
   PAYONCE_ROLE_PASSWORDS__PROCESSOR: 'database-processor'
   PAYONCE_ROLE_PASSWORDS__RECOVERY: 'database-recovery'
   PAYONCE_ROLE_PASSWORDS__LEDGER: 'database-ledger'
+  PAYONCE_ROLE_PASSWORDS__CONSOLE: 'database-console'
 }
 
 var programs = [
@@ -76,7 +77,7 @@ var programs = [
   { name: 'ingest', role: 'ingest', secrets: union(callbacks, webhooks), serves: true, scalesOn: '' }
   { name: 'processor', role: 'processor', secrets: providers, serves: false, scalesOn: 'payment-requested' }
   { name: 'recovery', role: 'recovery', secrets: providers, serves: true, scalesOn: 'needs-recovery' }
-  { name: 'console', role: 'recovery', secrets: {}, serves: true, scalesOn: '' }
+  { name: 'console', role: 'console', secrets: {}, serves: true, scalesOn: '' }
   { name: 'ledger', role: 'ledger', secrets: {}, serves: true, scalesOn: 'payment-status' }
   { name: 'webhooks', role: 'ingest', secrets: webhooks, serves: false, scalesOn: 'payment-status' }
   { name: 'monitor', role: '', secrets: {}, serves: false, scalesOn: '' }

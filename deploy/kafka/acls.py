@@ -22,6 +22,7 @@ from payonce.runtime.kafka import TIMEOUT_SECONDS
 from payonce.runtime.settings import KafkaSettings, ProcessSettings, load
 
 _RIGHTS = {
+    "describe": (ResourceType.TOPIC, [AclOperation.DESCRIBE, AclOperation.DESCRIBE_CONFIGS]),
     "read": (ResourceType.TOPIC, [AclOperation.READ, AclOperation.DESCRIBE_CONFIGS]),
     "write": (ResourceType.TOPIC, [AclOperation.WRITE, AclOperation.DESCRIBE_CONFIGS]),
     "create": (

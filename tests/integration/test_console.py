@@ -9,6 +9,7 @@ from contextlib import closing
 
 import httpx
 import psutil
+import psycopg
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from pydantic import SecretStr
@@ -319,6 +320,15 @@ def test_the_consoles_process_holds_no_provider_secret(stack):
 
     assert len(secrets) >= 12 and held_by("processor") == secrets
     assert held_by("console") == held_by("console-2") == set()
+
+
+def test_these_tests_run_the_console_under_its_own_database_role(stack):
+    """This role cannot switch to another, so a page that lacks a grant fails its test."""
+    for name in ("console", "console-2"):
+        url = psutil.Process(stack.pids[name]).environ()["PAYONCE_DATABASE_URL"]
+        with psycopg.connect(url) as connection:
+            roles = connection.execute("select rolname from pg_roles where pg_has_role(oid, 'member')")
+            assert roles.fetchall() == [("payonce_console",)]
 
 
 def test_each_connector_has_its_own_card_pause_and_cases_even_after_it_is_removed(stack, merchant, first):

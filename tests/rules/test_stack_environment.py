@@ -57,10 +57,10 @@ def test_the_console_gets_every_setting_of_a_connector_except_its_secrets():
         assert not {secret.get_secret_value() for secret in secrets.values()} & set(console.values())
 
 
-def test_the_console_logs_in_as_recovery_and_gets_no_other_password():
-    passwords = {"PAYONCE_ROLE_PASSWORDS__RECOVERY": "its-own", "PAYONCE_ROLE_PASSWORDS__LEDGER": "other"}
+def test_the_console_logs_in_as_its_own_role_and_gets_no_other_password():
+    passwords = {"PAYONCE_ROLE_PASSWORDS__CONSOLE": "its-own", "PAYONCE_ROLE_PASSWORDS__RECOVERY": "other"}
     console = process_environment(shared(passwords), PROCESSES["console"], 1)
-    assert console["PAYONCE_DATABASE_URL"] == "dbname=payonce user=payonce_recovery password=its-own"
+    assert console["PAYONCE_DATABASE_URL"] == "dbname=payonce user=payonce_console password=its-own"
     assert not passwords.keys() & console.keys()
 
 

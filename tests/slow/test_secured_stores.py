@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -13,10 +15,12 @@ import pytest
 from confluent_kafka import KafkaException, Producer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from bench.console import Operator
 from payonce.local.environment import applied
 from payonce.local.processes import PROCESSES, ROLES
 from payonce.local.simulators.behaviours import FORCING_ACCOUNTS
 from payonce.local.simulators.client import Simulator
+from payonce.runtime.migrations import SERVICES
 from payonce.runtime.settings import ProcessSettings, load
 from tests.support import eventually
 from tests.support.api import demo_merchant, new_id, payonce, payout, recovery_client
@@ -122,10 +126,21 @@ def test_every_path_works_with_only_the_shipped_rights(broker, secured):
     assert reconciled.returncode == 0, reconciled.stdout + reconciled.stderr
     assert json.loads(reconciled.stdout)["payments"] == 4
 
+    # The console hides a figure that Kafka refuses, and logs nothing. So we look at its pages.
+    with closing(Operator(secured.console_url, secured.operator_keys[0])) as operator:
+        file = {"statement": ("statement.csv", Simulator(secured.simulator_url).statement())}
+        report = operator.http.post("/reconcile", data={"csrf": operator.csrf}, files=file).url.path
+        eventually(lambda: "Running" not in operator.get(report))
+        assert "These connectors were not compared: increase." in operator.get(report)
+        eventually(lambda: "needs-recovery</td>" in operator.get("/"))
+        eventually(lambda: re.search(r"<dt>Submits</dt><dd>[1-9]", operator.get("/")))
+
     produce(settings_of(broker, "admin"), "payment-status", b'{"status":"succeeded"}')
     produce(settings_of(broker, "admin"), "needs-recovery", b"stray")
     produce(settings_of(broker, "upstream"), "payment-requested", b"stray")
-    eventually(lambda: {letter["service"] for letter in dashboard(broker, "dead-letter")}, equals=set(ROLES))
+    eventually(
+        lambda: {letter["service"] for letter in dashboard(broker, "dead-letter")}, equals=set(SERVICES)
+    )
 
     origin = "{topic}:{partition}:{offset}".format(
         **dashboard(broker, "dead-letter", service="processor")[0]["origin"]
@@ -191,6 +206,7 @@ def test_no_process_is_a_superuser_or_the_owner(secured):
         ("ingest", PREFIX + "ledger-result"),
         ("ingest", PREFIX + "directory"),
         ("console", PREFIX + "provider-result"),
+        ("console", PREFIX + "directory"),
         ("processor", PREFIX + "ledger-result"),
         ("recovery", PREFIX + "payment-requested"),
         ("ledger", PREFIX + "payment-status"),

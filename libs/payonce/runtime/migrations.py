@@ -35,6 +35,8 @@ from payonce.runtime.topic_plan import topic_plan
 from payonce.schemas.topics import Topic
 
 SERVICES = ("ingest", "processor", "recovery", "ledger")
+# The console has a role, but no schema.
+ROLES = (*SERVICES, "console")
 # The schemas that remember their Kafka cluster and their offsets in it.
 TIED_TO_KAFKA = (*SERVICES, directory_store.SCHEMA)
 # The directory comes last, because its migration reads the other schemas.
@@ -54,7 +56,10 @@ begin
     end if;
 exception when duplicate_object or unique_violation then null;
 end $$;"""
-_ROLES = "\n".join(_ROLE.format(service, FROZEN_AFTER_SECONDS) for service in SERVICES)
+_CREATE_ROLES = "\n".join(_ROLE.format(role, FROZEN_AFTER_SECONDS) for role in ROLES)
+# The migrations let these two roles use every schema.
+_HAS_GRANTS = """select count(*) = 2 from pg_roles
+where rolname in ('payonce_recovery', 'payonce_console') and has_schema_privilege(oid, %s, 'usage')"""
 
 
 class RolePasswords(EnvironmentSettings):
@@ -88,6 +93,23 @@ def _to_migrate(schemas: Sequence[str], existing: Iterable[str]) -> list[str]:
 
 def _existing_schemas(connection: psycopg.Connection) -> list[str]:
     return [name for (name,) in connection.execute("select nspname from pg_namespace")]
+
+
+def _has_lost_grants(connection: psycopg.Connection, schema: str) -> bool:
+    """Call it on a schema that has all its migrations.
+
+    A dump has no roles. If it is restored into a server that lacks them, its grants fail, although the
+    migrations that made those grants are still recorded as applied.
+    """
+    return connection.execute(_HAS_GRANTS, [schema]).fetchone() != (True,)
+
+
+def _repeat_migrations(connection: psycopg.Connection, schema: str) -> None:
+    """It uses one transaction, so that no process sees a function as an earlier migration defined it."""
+    with connection.transaction():
+        connection.execute(f"set local search_path = {schema}")
+        for file in _files(schema):
+            connection.execute(file.read_bytes())
 
 
 @contextmanager
@@ -124,7 +146,7 @@ def migrate(
         }
     with _as_owner(settings) as connection:
         connection.execute(LOCK_MIGRATIONS)
-        connection.execute(_ROLES)
+        connection.execute(_CREATE_ROLES)
         for service, password in passwords.items():
             role = f"payonce_{service}"
             # We hash the password here, so that it can never appear in the server's log.
@@ -139,6 +161,8 @@ def migrate(
                     backend.apply_migrations(
                         backend.to_apply(yoyo.read_migrations(*map(str, _folders(schema))))
                     )
+            if _has_lost_grants(connection, schema):
+                _repeat_migrations(connection, schema)
         if topics:
             _prepare_topics(settings, connection, _to_migrate(schemas, _existing_schemas(connection)))
 
@@ -197,13 +221,16 @@ def pending(settings: Settings, schemas: Sequence[str] = ALL) -> list[str]:
                 }
             except psycopg.errors.UndefinedTable:
                 applied = set()
-            missing += [f"{schema}: {file.stem}" for file in _files(schema) if file.stem not in applied]
+            if due := [file.stem for file in _files(schema) if file.stem not in applied]:
+                missing += [f"{schema}: {step}" for step in due]
+            elif _has_lost_grants(connection, schema):
+                missing.append(f"{schema}: grants")
         return missing + [f"topic: {topic.topic}" for topic in Admin(settings.kafka).missing_topics()]
 
 
 def script(settings: Settings, schemas: Sequence[str] = ALL) -> str:
     """Returns all the SQL, which is safe to run twice. Comments at its end say how to create the topics."""
-    parts = [_ROLES]
+    parts = [_CREATE_ROLES]
     for schema in _to_migrate(schemas, existing=ALL):
         parts.append(f"create schema if not exists {schema};\nset search_path = {schema};")
         parts += [f"begin;\n{file.read_text()}commit;" for file in _files(schema)]

@@ -28,7 +28,7 @@ PROCESSES = {
     ),
     "processor": Program("payonce.processor.service", role="processor", needs_provider_secrets=True),
     "recovery": Program("payonce.recovery.service", role="recovery", needs_provider_secrets=True),
-    "console": Program("payonce.console.service", role="recovery"),
+    "console": Program("payonce.console.service", role="console"),
     "ledger": Program("payonce.ledger.service", role="ledger"),
     "monitor": Program("payonce.monitor.service", role=None),
     "webhooks": Program("payonce.webhooks.service", role="ingest", local_environment=_LOOPBACK_WEBHOOKS),

@@ -27,7 +27,9 @@ _RECONCILED = Gauge("payonce_reconciliation_timestamp_seconds", "When the last o
 
 async def serve(process: Process) -> None:
     settings = process.settings
-    database = await process.enter(Database(settings.database_url.get_secret_value(), "recovery"))
+    database = await process.enter(
+        Database(settings.database_url.get_secret_value(), "recovery", role="console")
+    )
     report_readiness(process, database)
     process.keep_running("gauges", partial(_measure_reconciliation, database), pause=15)
     app = serve_http(process, database)

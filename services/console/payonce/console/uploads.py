@@ -112,6 +112,7 @@ async def _run(visit: PageContext, id_: int, statements: list[ConnectorStatement
         since=datetime.combine(options.since, time.min, settings.time_zone) if options.since else None,
         statements=statements,
         ask_providers=False,  # the console has no provider credentials
+        database_role="console",
         apply=Applying(visit.operator, None) if options.apply else None,
         progress=progress,
     )

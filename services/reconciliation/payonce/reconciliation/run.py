@@ -49,6 +49,7 @@ async def reconcile(
     until: datetime | None = None,
     statements: Sequence[ConnectorStatement] = (),
     ask_providers: bool = True,
+    database_role: str = "recovery",
     apply: Applying | None = None,
     progress: Progress = lambda stage, done, total: None,
 ) -> Report:
@@ -66,7 +67,9 @@ async def reconcile(
         since, until = widen_to_whole_days(since, until, {one.reader.time_zone for one in statements})
     started_at, connectors = utc_now(), configured_connectors()
     async with (
-        Database(settings.database_url.get_secret_value(), "recovery", size=2) as database,
+        Database(
+            settings.database_url.get_secret_value(), "recovery", role=database_role, size=2
+        ) as database,
         database.session() as connection,
         AsyncExitStack() as opened,
     ):
