@@ -3,12 +3,14 @@
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
+from pydantic import TypeAdapter
 
 from payonce.providers.gate_store import lock_gate, save_gate
 from payonce.providers.unsent_holds import pause, resume
 from payonce.reconciliation.workspace import SQL as RECONCILIATION_SQL
 from payonce.runtime.database import Database, execute
 from payonce.schemas.base import utc_now
+from payonce.schemas.directory import DirectoryRecord
 from payonce.schemas.evidence import PasswordResult
 from tests.support.in_process import query
 
@@ -57,12 +59,8 @@ REFUSED_STATEMENTS = [
     "create table recovery.mine ()",
     "set role payonce_recovery",
 ]
-REFUSED_RECORDS = [
-    *("merchant.added", "merchant.key_issued", "merchant.keys_revoked", "merchant.status_set"),
-    *("operator.added", "operator.key_issued", "operator.keys_revoked"),
-    *("endpoint.added", "endpoint.secret_stored", "endpoint.removed"),
-    *("connector.first_seen", "adoption.finished"),
-]
+RECORD_TYPES = TypeAdapter(DirectoryRecord).json_schema()["discriminator"]["mapping"].keys()
+SAVES = {"audit.entry", "connector.pause_set", "connector.passwords_refused"}
 SAVE = """select directory.save(jsonb_build_array(
     jsonb_build_object('type', %s::text, 'id', %s::text, 'at', clock_timestamp())))"""
 
@@ -104,9 +102,8 @@ def test_the_role_can_read_no_secret_and_give_nobody_access(settings, console_ur
 
     with psycopg.connect(console_url, autocommit=True) as console:
         assert [one for one in REFUSED_STATEMENTS if not is_refused(console, one)] == []
-        assert [one for one in REFUSED_RECORDS if not is_refused(console, SAVE, one, "mine")] == []
-        # It may add an audit entry, but may not then replace that entry.
-        assert [is_refused(console, SAVE, "audit.entry", "mine") for _ in range(2)] == [False, True]
+        assert {one for one in RECORD_TYPES if not is_refused(console, SAVE, one, "mine")} == SAVES
+        assert is_refused(console, SAVE, "audit.entry", "mine"), "It replaced the entry that it had added."
 
         # These functions have the owner's rights, so a new one must not be open to every role by mistake.
         powerful = console.execute(
