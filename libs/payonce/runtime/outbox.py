@@ -20,6 +20,9 @@ _WAIT_FOR_KAFKA_SECONDS = 5
 # The idle timeout does not end a copy that froze halfway through sending a statement. This limit does,
 # but it needs Postgres 17.
 _LONGEST_CHANGE_SECONDS = 60
+# Postgres keeps a query plan until the next ANALYZE. A plan made while a table was small would scan the whole
+# table for every payment.
+USE_INDEXES = "enable_seqscan = off"
 # These topics' events are made with `model_copy`, which skips validation, so we validate them here.
 # A payment's snapshots are made with `Model.changed`, which has validated them already.
 _MADE_BY_COPYING = (Topic.ESCALATED,)
@@ -75,9 +78,8 @@ async def changing(database: Database, *, published: bool = False) -> AsyncItera
         outbox_id = None
         async with connection.transaction():
             limit = f"set local transaction_timeout = '{_LONGEST_CHANGE_SECONDS}s';"
-            await connection.execute(
-                (limit if connection.info.server_version >= 170_000 else "") + "select require_open()"
-            )
+            limit = limit if connection.info.server_version >= 170_000 else ""
+            await connection.execute(f"{limit} set local {USE_INDEXES}; select require_open()")
             change = Change(connection, database.service)
             yield change
             if change.lines:

@@ -24,7 +24,7 @@ from payonce.runtime.database import (
 from payonce.runtime.directory_store import is_current
 from payonce.runtime.errors import Outage
 from payonce.runtime.kafka import TIMEOUT_SECONDS, Positions
-from payonce.runtime.outbox import SQL, unpack
+from payonce.runtime.outbox import SQL, USE_INDEXES, unpack
 from payonce.runtime.process import Process, let_work_gather
 from payonce.runtime.producer import Producer
 from payonce.runtime.reader import replay
@@ -119,6 +119,7 @@ class Publisher:
         service = self._database.service
         async with self._database.session() as connection:
             await connection.execute(f"set idle_session_timeout = '{FROZEN_AFTER_SECONDS}s'")
+            await connection.execute(f"set {USE_INDEXES}")
             await self._check_kafka(connection)
             self._database.withheld = None
             while not await fetch_value(connection, SQL["try_lead"]):

@@ -148,7 +148,6 @@ async def _apply_in_order(connection: Connection, snapshots: Sequence[LedgerEven
 
 
 async def _lock(connection: Connection, wallets: Iterable[WalletKey]) -> dict[WalletKey, Head]:
-    await execute(connection, SQL["use_indexes"])
     keys = json.dumps(list(set(wallets)))
     # These are two statements because a statement that waited for a lock does not see the rows that the
     # lock's last holder added. It would miss that the wallet has just been closed.

@@ -47,7 +47,7 @@ class LockedPayments:
         self._for_recovery: list[RecoveryNeeded] = []
 
     async def lock(self, ids: Iterable[str]) -> None:
-        await self.lock_rows(SQL["lock"], ids=uuid_array(ids))
+        await self.lock_rows(SQL["lock"], ids=uuid_array(set(ids)))
 
     async def lock_rows(self, query: str, **parameters: Any) -> list[tuple[Payment, Mapping[str, Any]]]:
         """Runs a query that locks payments and selects their `snapshot`."""
@@ -106,17 +106,12 @@ async def write(
 ) -> None:
     """Takes each payment with its JSON and its new steps. `stored` has the ids that already have rows."""
     new: list[str] = []
-    changed: dict[str, str] = {}
+    changed: list[str] = []
     for payment, text, steps in changes:
-        if payment.payment_id in stored:
-            changed[payment.payment_id] = _row(payment, text, steps)
-        else:
-            new.append(_row(payment, text, steps))
+        (changed if payment.payment_id in stored else new).append(_row(payment, text, steps))
     try:
         if changed:
-            await execute(
-                connection, SQL["update"], rows="\n".join(changed.values()), ids=uuid_array(changed)
-            )
+            await execute(connection, SQL["update"], rows="\n".join(changed))
         if new and await execute(connection, SQL["add"], rows="\n".join(new)) != len(new):
             raise Outage("Another copy admitted one of these payments first")
     except UniqueViolation:

@@ -1,8 +1,3 @@
--- name: use_indexes
--- Postgres keeps a query plan until the next ANALYZE. A plan made while a table was small would scan the whole
--- table for every payment.
-set local enable_seqscan = off
-
 -- name: lock_wallets
 select merchant_id, wallet_id, currency from lock_wallets(%(keys)s::json)
 

@@ -1,11 +1,17 @@
 -- Every query that locks payments takes them in id order, or skips those that are locked.
+--
+-- The busiest queries look each id up by itself. Given a whole list of ids, Postgres 18 often reads all of
+-- `payments_by_age` instead of using the primary key.
 
 -- name: lock
-select snapshot::text from payments where payment_id = any(%(ids)s::uuid[]) order by payment_id for update
+select snapshot::text
+from (select unnest(%(ids)s::uuid[]) order by 1) as wanted (id),
+     lateral (select snapshot from payments where payment_id = id for update) as locked
 
 -- name: lock_for_evidence
 select snapshot::text, array_to_json(history)::text as history
-from payments where payment_id = any(%(ids)s::uuid[]) order by payment_id for update
+from (select unnest(%(ids)s::uuid[]) order by 1) as wanted (id),
+     lateral (select snapshot, history from payments where payment_id = id for update) as locked
 
 -- name: histories
 select payment_id::text, array_to_json(history)::text as history
@@ -39,13 +45,13 @@ from string_to_table(%(rows)s, E'\n') as line, string_to_array(line, E'\t', '') 
 on conflict (payment_id) do nothing
 
 -- name: update
--- The list of ids tells the planner how few rows there are. Without it, the planner may scan the table.
+-- With a plain `=`, the planner could choose a hash join, which reads the whole table.
 update payments set
     version = field[2]::int, status = field[3], reason = field[4], provider_reference = field[5], receipt = field[6],
     proven = field[7]::boolean, claim_at = field[8]::timestamptz, wake_at = field[9]::timestamptz,
     snapshot = field[10]::json, history = history || field[11:]::json[]
 from (select string_to_array(string_to_table(%(rows)s, E'\n'), E'\t', '')) as given (field)
-where payment_id = field[1]::uuid and payment_id = any(%(ids)s::uuid[])
+where payment_id = any(array[field[1]::uuid])
 
 -- name: lock_receipts
 -- A unique index stops two proven payments from sharing a receipt. It does not cover a receipt that an
