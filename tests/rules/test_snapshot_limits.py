@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from payonce.ledger.payments import matters
+from payonce.ledger.payments import BOOKED_AT, matters
 from payonce.processor.rules.steps import Transition
 from payonce.processor.store import read_snapshot
 from payonce.recovery.rules import cases
@@ -14,8 +14,9 @@ from payonce.runtime.errors import Fatal
 from payonce.runtime.outbox import Change, unpack
 from payonce.schemas.formats import MAX_RECORD_BYTES
 from payonce.schemas.notes import STEPS_IN_A_NOTE, PaymentNoted
-from payonce.schemas.payments import IN_PROGRESS, Status, Step
+from payonce.schemas.payments import STATUS_HEADERS, Status, Step, headers_except
 from payonce.schemas.topics import Topic
+from payonce.schemas.views import REPORTED_STATUSES
 from payonce.webhooks.outcomes import SnapshotSummary, is_outcome
 from tests.support.rules import ESCALATED, NOW, PAID, after, paid, sent
 
@@ -80,10 +81,11 @@ def test_a_stored_snapshot_with_an_unknown_field_is_not_rewritten():
 
 @pytest.mark.parametrize("has_case", [False, True])
 @pytest.mark.parametrize("status", Status)
-def test_a_snapshot_is_marked_as_progress_only_if_no_other_service_acts_on_it(status, has_case):
+def test_a_service_skips_by_its_header_only_a_snapshot_that_it_would_not_act_on(status, has_case):
     payment = sent("push").changed({"status": status, "has_case": has_case})
     [record] = unpack("\n".join(emit(payment)))
-    acted_on = has_case or matters(payment) or is_outcome(SnapshotSummary.model_validate_json(record.value))
-    assert record.header in (None, IN_PROGRESS)
-    assert not (record.header and acted_on)
-    assert record.header or (status, has_case) != ("ready", False)
+    outcome = is_outcome(SnapshotSummary.model_validate_json(record.value))
+    assert record.header == (None if has_case else f"payonce-status-{status}")
+    assert (record.header in headers_except(BOOKED_AT)) == (not has_case and not matters(payment))
+    assert (record.header in headers_except(REPORTED_STATUSES)) == (not has_case and not outcome)
+    assert (record.header in STATUS_HEADERS.values()) == (not has_case)

@@ -16,12 +16,14 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
+# `json.loads` would build this again for every document.
+_DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse_constant, object_pairs_hook=_object)
+
+
 def parse_exactly(document: bytes) -> Any:
     """A number with a fraction becomes a Decimal. Raises ValueError, which says what is wrong."""
     try:
-        return json.loads(
-            document, parse_float=Decimal, parse_constant=_refuse_constant, object_pairs_hook=_object
-        )
+        return _DECODER.decode(document.decode(json.detect_encoding(document), "surrogatepass"))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     except ArithmeticError:

@@ -1,11 +1,11 @@
 """Parses a topic's records into events. An unreadable record is refused, or it stops the service."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from confluent_kafka import Message
 from prometheus_client import Counter
@@ -33,8 +33,7 @@ _LOOKS_LIKE_OURS = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Record(Generic[T]):
+class Record(NamedTuple, Generic[T]):
     event: T
     message: Message
     topic: Topic
@@ -86,7 +85,7 @@ def changelog_reader(
     *,
     forbid_unknown: bool = False,
     wanted: Callable[[T], bool] = lambda _: True,
-    skip_header: str | None = None,
+    skip_headers: Iterable[str] = (),
 ) -> Read[T]:
     """Returns the parser for a changelog.
 
@@ -94,11 +93,12 @@ def changelog_reader(
     returns ForeignRecord only if the record is clearly not from Payonce, or is listed in `skip_records`.
 
     Set `forbid_unknown` if the service stores the event and later writes it again. That would silently drop
-    any unknown field. A record that has `skip_header` is not wanted, and is not even parsed.
+    any unknown field. A record that has one of `skip_headers` is not wanted, and is not even parsed.
     """
+    skipped = {(name, b"") for name in skip_headers}
 
     def read(message: Message) -> T | ForeignRecord | None:
-        if skip_header and (skip_header, b"") in (message.headers() or ()):
+        if skipped and not skipped.isdisjoint(message.headers() or ()):
             return None
         value = message.value() or b""
         try:

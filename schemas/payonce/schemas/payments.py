@@ -1,5 +1,6 @@
 """Records on `payment-status` (a payment's whole state after each change) and on `needs-recovery`."""
 
+from collections.abc import Container
 from enum import StrEnum
 from typing import Literal
 
@@ -31,10 +32,14 @@ FINAL = frozenset({Status.SUCCEEDED, Status.FAILED, Status.CANCELLED})
 # The reason that a payment gets when `payonce hold-unsent` turns it into a case.
 HELD_AFTER_RESTORE = "held_after_restore"
 
-# A Kafka header on a snapshot that only shows progress. Such a snapshot moves no money, sends no webhook and
-# concerns no case. Half of all snapshots are like this, and three services would otherwise parse each one.
-IN_PROGRESS = "payonce-in-progress"
-_PROGRESS_STATUSES = frozenset({Status.READY, Status.SUBMITTING, Status.PENDING})
+# A snapshot has its status as a Kafka header, unless its payment has or had a case. Three services read every
+# snapshot and act on few of them, so this saves them from parsing the rest.
+STATUS_HEADERS = {status: f"payonce-status-{status}" for status in Status}
+
+
+def headers_except(wanted: Container[Status]) -> list[str]:
+    """The headers that a reader can skip if it acts only on these statuses and on cases."""
+    return [header for status, header in STATUS_HEADERS.items() if status not in wanted]
 
 
 class StepEvent(StrEnum):
@@ -118,7 +123,7 @@ class Payment(Terms):
 
     @property
     def header(self) -> str | None:
-        return IN_PROGRESS if self.status in _PROGRESS_STATUSES and not self.has_case else None
+        return None if self.has_case else STATUS_HEADERS[self.status]
 
     @property
     def unsent(self) -> bool:

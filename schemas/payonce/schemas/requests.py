@@ -11,10 +11,12 @@ from payonce.schemas.base import PRINTABLE, Description, Event, Label, Model
 from payonce.schemas.ids import ConnectorName, Slug, Uuid
 from payonce.schemas.money import AmountMinor, Currency
 
+_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+
 
 def _day(value: object) -> object:
     # Without this check, pydantic would also accept a number of seconds or a date with a time.
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", value):
+    if isinstance(value, str) and _DAY.fullmatch(value):
         return date.fromisoformat(value)
     if isinstance(value, date):
         return value

@@ -1,8 +1,8 @@
 """The rules for opening and closing wallets, and for adding a journal to one. There is no I/O here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import NamedTuple
 
 from payonce.schemas.ids import MAIN_POOL
 from payonce.schemas.ledger import (
@@ -24,8 +24,7 @@ Moves = Mapping[str, int]
 _EMPTY = Accounts()
 
 
-@dataclass(frozen=True, slots=True)
-class Head:
+class Head(NamedTuple):
     """A wallet as it is after its latest journal."""
 
     at: datetime
@@ -49,8 +48,7 @@ class Head:
         )
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(NamedTuple):
     """Why a journal is booked: either one version of a payment, or an operator's request."""
 
     description: str = ""
@@ -83,7 +81,7 @@ class Books:
         if head.closed == closed:
             return
         version = head.status_version + 1
-        self.heads[wallet] = replace(head, closed=closed, status_version=version)
+        self.heads[wallet] = head._replace(closed=closed, status_version=version)
         self.snapshots.append(
             WalletStatusChanged(
                 **wallet._asdict(),
@@ -121,7 +119,7 @@ class Books:
             "amount_minor": amount_minor,
             "entries": Accounts(**entries),
             "balances": Accounts(**balances),
-            **vars(cause),
+            **cause._asdict(),
         }
         journal = Journal(**fields, hash=journal_hash(head.hash, fields))
         self.heads[wallet] = head.after(journal)

@@ -11,7 +11,7 @@ from payonce.schemas.money import AmountMinor, Currency
 from payonce.schemas.payments import FINAL, Status
 from payonce.schemas.requests import Kind
 
-_BOOKED_AT = FINAL | {Status.FUNDING}
+BOOKED_AT = FINAL | {Status.FUNDING}
 
 
 class PaymentSnapshot(Event):
@@ -45,7 +45,7 @@ _NEVER_JUDGED = Judged()
 
 def matters(payment: PaymentSnapshot) -> bool:
     """Only a request for funds, or a payment's end, can change the books."""
-    return payment.status in _BOOKED_AT
+    return payment.status in BOOKED_AT
 
 
 def decide(books: Books, known: Mapping[str, Judged], payments: Iterable[PaymentSnapshot]) -> None:

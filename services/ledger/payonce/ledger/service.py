@@ -14,7 +14,7 @@ from payonce.runtime.process import Process
 from payonce.runtime.publisher import Changelog, start_publisher
 from payonce.runtime.records import Record, changelog_reader
 from payonce.schemas.ledger import LedgerEvent, LedgerResult
-from payonce.schemas.payments import IN_PROGRESS
+from payonce.schemas.payments import headers_except
 from payonce.schemas.topics import Topic
 
 CHANGELOG = Changelog[LedgerEvent](
@@ -38,7 +38,7 @@ async def serve(process: Process) -> None:
         Topic.PAYMENT_STATUS,
         TypeAdapter(PaymentSnapshot),
         wanted=payments.matters,
-        skip_header=IN_PROGRESS,
+        skip_headers=headers_except(payments.BOOKED_AT),
     )
     start_consumer(process, database, Topic.PAYMENT_STATUS, read, book_payments)
     serve_http(process, database, [reads.router(database), writes.router(database)], roles=["operator"])

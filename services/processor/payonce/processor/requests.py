@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -192,7 +192,7 @@ class _Admission:
         # called it cancelled or failed, the merchant would pay it again, so a person decides instead.
         held_by, cancelled = self._held_by.get(connector.name), context.cancelled
         if held_by:
-            context = replace(context, cancelled=False)
+            context = context._replace(cancelled=False)
         failure = failure_reason(request, connector, context) if held_by and not context.taken else None
         asked_at = record.written_at(self.now)
         payment = admit(request, connector, context, asked_at, self.now, self.policy, may_fail=not failure)

@@ -13,7 +13,7 @@ from payonce.runtime.settings import KafkaSettings
 from payonce.runtime.telemetry import log
 from payonce.schemas.base import Event, utc_now
 from payonce.schemas.cases import Case
-from payonce.schemas.payments import IN_PROGRESS, Payment, Status, Step
+from payonce.schemas.payments import STATUS_HEADERS, Payment, Status, Step
 from payonce.schemas.topics import Topic
 
 SQL = load_queries("payonce.recovery", "cases")
@@ -30,7 +30,11 @@ class CaseFlag(Event):
 def case_snapshot_reader(kafka: KafkaSettings) -> Read[Payment]:
     topic = Topic.PAYMENT_STATUS
     read_flag = changelog_reader(
-        kafka, topic, TypeAdapter(CaseFlag), wanted=lambda flag: flag.has_case, skip_header=IN_PROGRESS
+        kafka,
+        topic,
+        TypeAdapter(CaseFlag),
+        wanted=lambda flag: flag.has_case,
+        skip_headers=STATUS_HEADERS.values(),
     )
     read_payment = changelog_reader(kafka, topic, TypeAdapter(Payment))
 

@@ -12,8 +12,9 @@ from payonce.runtime.process import Process
 from payonce.runtime.publisher import start_publisher
 from payonce.runtime.records import changelog_reader
 from payonce.runtime.settings import load
-from payonce.schemas.payments import IN_PROGRESS
+from payonce.schemas.payments import headers_except
 from payonce.schemas.topics import Topic
+from payonce.schemas.views import REPORTED_STATUSES
 from payonce.webhooks.endpoint_secrets import keep_secrets
 from payonce.webhooks.outcomes import SnapshotSummary, is_outcome, queue_deliveries
 from payonce.webhooks.poster import Poster
@@ -33,7 +34,7 @@ async def serve(process: Process) -> None:
         Topic.PAYMENT_STATUS,
         TypeAdapter(SnapshotSummary),
         wanted=is_outcome,
-        skip_header=IN_PROGRESS,
+        skip_headers=headers_except(REPORTED_STATUSES),
     )
     queue = partial(queue_deliveries, timedelta(days=settings.keep_days))
     start_consumer(process, database, Topic.PAYMENT_STATUS, read, queue)

@@ -1,8 +1,8 @@
 """How a request becomes a payment, or fails to."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime, time
+from typing import NamedTuple
 
 from payonce.processor.rules.steps import Policy
 from payonce.providers.interface import AnyConnector
@@ -16,8 +16,7 @@ _IDENTITY = ("wallet_id", "kind", "amount_minor", "currency", "counterparty", "r
 _REFUNDED_WHOLE = ("merchant_id", "wallet_id", "amount_minor", "currency")
 
 
-@dataclass(frozen=True)
-class AdmissionContext:
+class AdmissionContext(NamedTuple):
     """What the database knows that affects a request."""
 
     pool: str | None  # the wallet's, or None if there is no such wallet

@@ -1,7 +1,6 @@
 """The one function that decides what a reply, callback, answer, statement line or decision means."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 
 from payonce.processor.rules.lifecycle import retry_if_safe
@@ -40,7 +39,7 @@ def judge(
     if evidence.unconfirmed_claim not in (None, payment.claimed_by):
         # That claim was lost. Another copy may have used its attempt number, and that attempt is still open.
         return (
-            replace(transition, event=StepEvent.CLAIM_DROPPED)
+            transition._replace(event=StepEvent.CLAIM_DROPPED)
             .with_details(attempt=None, outcome=None, reason=None)
             .note()
         )

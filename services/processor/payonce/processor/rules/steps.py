@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
-from typing import Literal, TypedDict, Unpack
+from typing import Literal, NamedTuple, TypedDict, Unpack
 
 from payonce.schemas.payments import Payment, Status, Step, StepEvent
 
@@ -52,8 +52,7 @@ class PaymentChanges(TypedDict, total=False):
     disputes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Transition:
+class Transition(NamedTuple):
     """An event that has happened to a payment. A rule ends by calling `note`, `amend` or `to`."""
 
     payment: Payment
