@@ -5,7 +5,7 @@ It neither acts on a change nor shows it to anyone until Kafka has the records.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from payonce.runtime.database import Connection, Database, fetch_value, load_queries, to_json
@@ -35,6 +35,9 @@ class Change:
         self.connection = connection
         self.service = service
         self.lines: list[str] = []
+        # If there are any, the change waits for Kafka. Each is then called with whether Kafka has the change.
+        # After False, the change may or may not have been stored.
+        self.when_published: list[Callable[[bool], None]] = []
 
     def emit(self, topic: Topic, events: Iterable[Event]) -> list[str]:
         """Queues the events. Returns the JSON of each, so that the caller can store it too."""
@@ -74,20 +77,28 @@ async def changing(database: Database, *, published: bool = False) -> AsyncItera
     With `published`, the block ends only when Kafka has this change and every earlier one.
     If that wait raises Outage, the change is still committed, and it is published later.
     """
-    async with database.connection() as connection:
-        outbox_id = None
-        async with connection.transaction():
-            limit = f"set local transaction_timeout = '{_LONGEST_CHANGE_SECONDS}s';"
-            limit = limit if connection.info.server_version >= 170_000 else ""
-            await connection.execute(f"{limit} set local {USE_INDEXES}; select require_open()")
-            change = Change(connection, database.service)
-            yield change
-            if change.lines:
-                outbox_id = await fetch_value(
-                    connection, SQL["add_to_outbox"], events="\n".join(change.lines)
-                )
-        if published:
-            await await_published(connection, database.service, outbox_id)
+    change, confirmed = None, False
+    try:
+        async with database.connection() as connection:
+            change, outbox_id = Change(connection, database.service), None
+            async with connection.transaction():
+                await _begin(connection)
+                yield change
+                if change.lines:
+                    events = "\n".join(change.lines)
+                    outbox_id = await fetch_value(connection, SQL["add_to_outbox"], events=events)
+            if published or change.when_published:
+                await await_published(connection, database.service, outbox_id)
+        confirmed = True
+    finally:
+        for callback in change.when_published if change else ():
+            callback(confirmed)
+
+
+async def _begin(connection: Connection) -> None:
+    limit = f"set local transaction_timeout = '{_LONGEST_CHANGE_SECONDS}s';"
+    limit = limit if connection.info.server_version >= 170_000 else ""
+    await connection.execute(f"{limit} set local {USE_INDEXES}; select require_open()")
 
 
 @asynccontextmanager

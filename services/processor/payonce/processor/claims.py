@@ -1,5 +1,6 @@
 """Chooses which of a connector's ready payments go next, and claims them. Merchants take turns."""
 
+from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -11,7 +12,7 @@ from payonce.processor.store import LockedPayments
 from payonce.providers.connector_store import register
 from payonce.providers.interface import Session, Submitter
 from payonce.providers.turns import Turn, begin_turn, end_turn
-from payonce.runtime.database import Connection, fetch_all, fetch_one, load_queries
+from payonce.runtime.database import Connection, fetch_all, fetch_one, fetch_value, load_queries, uuid_array
 from payonce.runtime.outbox import Change
 from payonce.runtime.telemetry import log
 from payonce.schemas.base import utc_now
@@ -48,11 +49,11 @@ class Claimer:
         self._kept_for_collections = calls_in_flight * 4 // 5 if collects else 0
 
     async def anything_ready(self, connection: Connection) -> bool:
-        """Call this before `claim`. It takes no lock."""
+        """Call this before `claim_queued`. It takes no lock."""
         self._accounts = self._accounts or await register(connection, self._connector)
         return bool(await self._waiting_merchants(connection, self._wanted(utc_now()), after="", limit=1))
 
-    async def claim(self, change: Change, holder: str, room: int) -> list[list[Payment]]:
+    async def claim_queued(self, change: Change, holder: str, room: int) -> list[list[Payment]]:
         """Returns the submissions to make. `room` is how many more payments may be in flight.
 
         It claims only what can be sent at once, because a crash leaves every claimed payment unknown.
@@ -67,12 +68,59 @@ class Claimer:
         if not (merchants := await self._next_merchants(connection, wanted, turn.gate.last_merchant, places)):
             return []
 
-        payments, submissions = LockedPayments(change, self._policy), Submissions(most_in_one)
-        shares = equal_shares(places, len(merchants))
+        payments, shares = LockedPayments(change, self._policy), equal_shares(places, len(merchants))
         locked = await payments.lock_rows(SQL["lock"], **wanted, merchants=merchants, shares=shares)
         cancelled = {payment.payment_id for payment, row in locked if row["cancelled"]}
-        last_merchant = None
-        for payment in in_turns((payment for payment, _ in locked), merchants):
+        # If another transaction has these merchants' payments locked, the next merchants must not wait.
+        turn.served(merchants[-1])
+        chosen = in_turns((payment for payment, _ in locked), merchants)
+        submissions = self._claim_each(payments, chosen, turn, holder, cancelled)
+        await payments.save()
+        await end_turn(connection, self._session, turn)
+        return submissions
+
+    async def claim_funded(
+        self, change: Change, payments: LockedPayments, funded: Sequence[Payment], holder: str, room: int
+    ) -> list[list[Payment]]:
+        """Claims payments in the transaction that funded them, which saves loading and storing each again.
+
+        It claims all of them or none, and none while any other payment is waiting. So it never has to choose
+        among payments, and `claim_queued` alone decides whose turn it is.
+        """
+        connection = change.connection
+        if len(funded) > room - self._kept_for_collections or await self.anything_ready(connection):
+            return []
+        if await self._any_must_wait(connection, funded):
+            return []
+        turn = await begin_turn(connection, self._session)
+        if len(funded) > turn.share(Kind.PAYOUT):
+            return []
+        wanted = await self._what_may_go(connection, turn, outgoing=True)
+        if not wanted or wanted["last_priority"] != _BATCHES:
+            return []
+        submissions = self._claim_each(payments, funded, turn, holder)
+        await end_turn(connection, self._session, turn)
+        return submissions
+
+    async def _any_must_wait(self, connection: Connection, payments: Sequence[Payment]) -> bool:
+        """Whether one is for another account at the provider, a suspended merchant or a cancelled batch."""
+        if any(payment.provider_account not in self._accounts for payment in payments):
+            return True
+        merchants = list({payment.merchant_id for payment in payments})
+        batches = uuid_array({payment.batch_id for payment in payments if payment.batch_id})
+        return bool(await fetch_value(connection, SQL["any_stopped"], merchants=merchants, batches=batches))
+
+    def _claim_each(
+        self,
+        payments: LockedPayments,
+        chosen: Iterable[Payment],
+        turn: Turn,
+        holder: str,
+        cancelled: Container[str] = (),
+    ) -> list[list[Payment]]:
+        """Claims them in order, as far as the turn allows."""
+        submissions = Submissions(self._connector.payments_per_submission)
+        for payment in chosen:
             joins = submissions.has_room_for(payment)
             if not joins and not turn.allows(payment.kind):
                 continue
@@ -82,11 +130,7 @@ class Claimer:
                 if not joins:
                     turn.take(payment.kind)
                 submissions.add(changed)
-                last_merchant = payment.merchant_id
-        await payments.save()
-        # If another transaction has these merchants' payments locked, the next merchants must not wait.
-        turn.served(last_merchant or merchants[-1])
-        await end_turn(connection, self._session, turn)
+                turn.served(payment.merchant_id)
         return submissions.all
 
     def _claim_one(self, payment: Payment, holder: str, now: datetime, *, cancelled: bool) -> Payment | None:

@@ -5,6 +5,8 @@ import os
 import secrets
 import socket
 import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,12 +15,12 @@ from prometheus_client import Counter, Histogram
 from payonce.processor.claims import MOST_AT_ONCE, Claimer
 from payonce.processor.restart_check import RestartCheck
 from payonce.processor.rules.steps import Policy
+from payonce.processor.store import LockedPayments
 from payonce.providers.findings import Reason
 from payonce.providers.interface import Session
 from payonce.providers.submit import submitter_of
 from payonce.runtime.database import Database
-from payonce.runtime.errors import Outage
-from payonce.runtime.outbox import changing
+from payonce.runtime.outbox import Change, changing
 from payonce.runtime.process import Process, let_work_gather, wait_for
 from payonce.runtime.producer import Outgoing, Producer
 from payonce.runtime.telemetry import log
@@ -32,6 +34,9 @@ _LATENCY = Histogram("payonce_submit_seconds", "How long attempts took", ["provi
 _IDLE_SECONDS = 0.25
 _GAVE_UP = Finding(outcome=Outcome.NOT_SENT, reason=Reason.LEASE_OVER)
 _PLUG_IN_FAILED = Finding(outcome=Outcome.UNKNOWN, reason="adapter_error")
+
+# Takes the holder's name and how many more payments may be in flight. Returns the submissions to make.
+Claim = Callable[[str, int], Awaitable[list[list[Payment]]]]
 
 
 class Dispatcher:
@@ -73,11 +78,17 @@ class Dispatcher:
         """Says that there may be something to claim. Other copies find it when they next poll."""
         self._woken.set()
 
+    async def send_funded(self, change: Change, payments: LockedPayments, funded: Sequence[Payment]) -> None:
+        """Sends these payments without queueing them, if all can go now. The caller must save `payments`."""
+        await self._claim_and_send(change, partial(self._claimer.claim_funded, change, payments, funded))
+
     async def _dispatch(self) -> None:
         self._woken.clear()
         wait = _IDLE_SECONDS
         if await self._anything_to_claim():
-            if claimed := await self._claim_and_send():
+            async with changing(self._database) as change:
+                claimed = await self._claim_and_send(change, partial(self._claimer.claim_queued, change))
+            if claimed:
                 await let_work_gather(claimed, full=claimed >= MOST_AT_ONCE)
                 return
             # The gate allows no call yet, or too many calls are in flight.
@@ -88,32 +99,37 @@ class Dispatcher:
         async with self._database.connection() as connection:
             return await self._claimer.anything_ready(connection)
 
-    async def _claim_and_send(self) -> int:
-        if self._process.stopping.is_set():
+    async def _claim_and_send(self, change: Change, claim: Claim) -> int:
+        """Returns how many payments it claimed. Their calls start only after Kafka has the change."""
+        # Two claims at once would both count on the same room.
+        if self._claiming or self._process.stopping.is_set():
             return 0
         # We start the clock before the claim, so our lease ends no later than the stored one.
         lease_ends = time.monotonic() + self._policy.lease.total_seconds()
         holder = f"{socket.gethostname()[:64]}/{os.getpid()}/{secrets.token_hex(4)}"
+        room = self._process.settings.calls_in_flight - self._unanswered - len(self._replies)
         submissions: list[list[Payment]] = []
         self._claiming = True
         try:
-            async with changing(self._database, published=True) as change:
-                room = self._process.settings.calls_in_flight - self._unanswered - len(self._replies)
-                submissions = await self._claimer.claim(change, holder, room)
-        except Outage:
+            submissions = await claim(holder, room)
+        finally:
+            self._claiming = bool(submissions)
+        if submissions:
+            change.when_published.append(partial(self._start_calls, submissions, lease_ends))
+        return sum(map(len, submissions))
+
+    def _start_calls(self, submissions: list[list[Payment]], lease_ends: float, published: bool) -> None:
+        self._claiming = False
+        if not published:
             # The claims may have been stored. If we report that nothing was sent, none of them needs a case.
             for payment in chain.from_iterable(submissions):
-                self._reply(payment, _GAVE_UP, unconfirmed_claim=holder)
-            raise
-        finally:
-            self._claiming = False
+                self._reply(payment, _GAVE_UP, unconfirmed_claim=payment.claimed_by)
+            return
         for payments in submissions:
             call = asyncio.create_task(self._send(payments, lease_ends))
             self._calls.add(call)
             call.add_done_callback(self._calls.discard)
-        claimed = sum(map(len, submissions))
-        self._unanswered += claimed
-        return claimed
+            self._unanswered += len(payments)
 
     async def _send(self, payments: list[Payment], lease_ends: float) -> None:
         started = time.monotonic()

@@ -1,8 +1,10 @@
-"""Applies the ledger's answers to payments that are waiting for funds."""
+"""Applies the ledger's answers to payments that are waiting for funds, and sends those that can go now."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from payonce.processor.dispatcher import Dispatcher
 from payonce.processor.rules.lifecycle import fund, hold
 from payonce.processor.rules.steps import Policy
 from payonce.processor.store import LockedPayments
@@ -12,6 +14,7 @@ from payonce.runtime.records import Record
 from payonce.schemas.base import Event, Label, utc_now
 from payonce.schemas.ids import Uuid
 from payonce.schemas.ledger import JournalKind
+from payonce.schemas.payments import Payment, Status
 
 
 class FundingAnswer(Event):
@@ -27,11 +30,17 @@ def answers_funding(answer: FundingAnswer) -> bool:
     return answer.kind is JournalKind.SET_ASIDE or answer.type == "ledger.refusal"
 
 
-async def take_funding(policy: Policy, change: Change, records: Sequence[Record[FundingAnswer]]) -> None:
+async def take_funding(
+    policy: Policy,
+    dispatchers: Mapping[str, Dispatcher],
+    change: Change,
+    records: Sequence[Record[FundingAnswer]],
+) -> None:
     payments, now = LockedPayments(change, policy), utc_now()
     await payments.lock({record.event.payment_id for record in records if record.event.payment_id})
     refused = any(record.event.kind is None for record in records)
     held_by = await restore_holds(change.connection) if refused else {}
+    funded: dict[str, list[Payment]] = defaultdict(list)
     for record in records:
         answer = record.event
         if payment := payments.get(answer.payment_id):
@@ -42,4 +51,9 @@ async def take_funding(policy: Policy, change: Change, records: Sequence[Record[
             if ruling and refusal and payment.connector in held_by:
                 ruling = hold(payment, held_by[payment.connector], now, refusal)
             payments.record(payment.payment_id, ruling)
+            if ruling and ruling.status is Status.READY:
+                funded[ruling.connector].append(ruling)
+    # Each dispatcher locks its gate. To avoid deadlocks, gates are always locked in order of name.
+    for connector in sorted(funded.keys() & dispatchers.keys()):
+        await dispatchers[connector].send_funded(change, payments, funded[connector])
     await payments.save()

@@ -36,13 +36,13 @@ async def serve(process: Process) -> None:
     policy = _policy(settings)
     database = await process.enter(Database(settings.database_url.get_secret_value(), "processor", size=12))
     connectors = all_connectors()
-    dispatchers = [
-        Dispatcher(process, database, policy, session, await process.enter(Producer(settings.kafka)))
-        for session in (await process.enter(open_sessions(settings, database))).values()
-    ]
+    dispatchers = {
+        name: Dispatcher(process, database, policy, session, await process.enter(Producer(settings.kafka)))
+        for name, session in (await process.enter(open_sessions(settings, database))).items()
+    }
 
     def wake_dispatchers() -> None:
-        for dispatcher in dispatchers:
+        for dispatcher in dispatchers.values():
             dispatcher.wake()
 
     start_directory_publisher(process)
@@ -53,9 +53,9 @@ async def serve(process: Process) -> None:
     read_funding = changelog_reader(
         settings.kafka, Topic.LEDGER_RESULT, TypeAdapter(FundingAnswer), wanted=answers_funding
     )
-    consume(Topic.LEDGER_RESULT, read_funding, partial(take_funding, policy))
+    consume(Topic.LEDGER_RESULT, read_funding, partial(take_funding, policy, dispatchers))
     start_consumer(process, database, Topic.PROVIDER_RESULT, read_evidence, partial(take_evidence, policy))
-    for dispatcher in dispatchers:
+    for dispatcher in dispatchers.values():
         dispatcher.start()
     process.keep_running("timers", Timers(database, Admin(settings.kafka), policy, wake_dispatchers).tick)
     process.keep_running("gauges", partial(measure, process, database, connectors), pause=15)

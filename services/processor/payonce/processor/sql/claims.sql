@@ -37,3 +37,7 @@ from unnest(%(merchants)s::text[], %(shares)s::int[]) as share (merchant_id, siz
     order by priority(kind, batch_id), claim_at limit share.size
     for update skip locked
 ) as next
+
+-- name: any_stopped
+select exists (select from directory.suspended_merchants where merchant_id = any(%(merchants)s))
+       or exists (select from cancels where target = 'batch' and target_id = any(%(batches)s::uuid[]))
