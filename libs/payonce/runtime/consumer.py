@@ -30,8 +30,7 @@ _CONSUMED = Counter("payonce_consumed_total", "Records read", ["topic"])
 _LAG = Gauge("payonce_consumer_lag", "Offsets that this copy has still to read", ["topic"])
 _CHECK_EVERY_SECONDS = 2
 _SKIP_UNWANTED_SECONDS = 0.5
-# Less than a whole batch, because some consumers use only one record in two or three.
-_FULL_BATCH = BATCH_SIZE // 3
+_FULL_BATCH = BATCH_SIZE * 4 // 5  # filling the last places would take many small reads
 # The shortest time between two small batches. A single record is still handled at once, but a steady flow of
 # records shares transactions. One transaction for each record would use all the CPU.
 _SMALL_BATCH_INTERVAL_SECONDS = 0.03
@@ -136,23 +135,28 @@ class _Consumer(Generic[T]):
     async def _take_wanted(self, reader: Reader) -> tuple[list[Record[Any]], Positions]:
         """Returns the records that the service wants, and the offsets reached.
 
-        Transaction markers and unwanted records are not worth a Postgres transaction of their own. If a batch
-        has only those, this keeps reading for a moment.
+        Only wanted records count towards the size of a batch. Transaction markers and unwanted records are
+        not worth a Postgres transaction of their own. If there are only those, it keeps reading for a moment.
         """
+        wanted: list[Record[Any]] = []
         reached: Positions = {}
         deadline = time.monotonic() + _SKIP_UNWANTED_SECONDS
         while True:
-            batch = await reader.take()
+            room = BATCH_SIZE - len(wanted)
+            batch = await (reader.take(0, room) if wanted else reader.take())
             _CONSUMED.labels(self.topic).inc(len(batch.messages))
             reached |= batch.reached
-            wanted = [
+            wanted += [
                 Record(event, message, self.topic)
                 for message in batch.messages
                 if (event := self.read(message)) is not None
             ]
-            if wanted or not batch.reached or time.monotonic() > deadline:
+            if len(wanted) >= _FULL_BATCH or not batch.reached or time.monotonic() > deadline:
                 return wanted, reached
-            await _pace(len(batch.messages))
+            if not wanted:
+                await _pace(len(batch.messages))
+            elif len(batch.messages) < room // 2:  # no more are waiting
+                return wanted, reached
 
     async def _stored_positions(self, partitions: list[int]) -> Positions:
         async with self.database.connection() as connection:

@@ -64,14 +64,14 @@ class Reader:
     async def __aexit__(self, *_: object) -> None:
         await self.thread.close(self.client.close)
 
-    async def take(self, wait_seconds: float = 0.5) -> RecordBatch:
-        """Waits for one record, then takes whatever else is there, up to the batch size."""
-        return await self.thread.call(self._take, wait_seconds)
+    async def take(self, wait_seconds: float = 0.5, most: int = BATCH_SIZE) -> RecordBatch:
+        """Waits for one record, then takes whatever else is there, up to `most` records."""
+        return await self.thread.call(self._take, wait_seconds, most)
 
-    def _take(self, wait_seconds: float) -> RecordBatch:
+    def _take(self, wait_seconds: float, most: int) -> RecordBatch:
         batch = RecordBatch([], {})
         first = self.client.poll(wait_seconds)
-        for message in [] if first is None else [first, *self.client.consume(BATCH_SIZE - 1, 0)]:
+        for message in [] if first is None else [first, *self.client.consume(most - 1, 0)]:
             error, partition, offset = message.error(), message.partition() or 0, message.offset() or 0
             if error is None:
                 batch.messages.append(message)
