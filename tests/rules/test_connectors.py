@@ -190,6 +190,7 @@ def test_the_settings_say_which_connectors_there_are(monkeypatch, variables, exp
         (LISTED | {"MPESA_WAGES__BASE_URL": ""}, "set PAYONCE_MPESA_WAGES__BASE_URL"),
         (LISTED | {"MPESA_WAGES__SHORTCODE": "six"}, "PAYONCE_MPESA_WAGES__SHORTCODE"),
         (LISTED | {"MPESA_WAGES__POOL": "two words"}, "PAYONCE_MPESA_WAGES__POOL"),
+        (LISTED | {"MPESA_WAGES__POOL": "unknown"}, "PAYONCE_MPESA_WAGES__POOL.*reserved"),
         (LISTED | {"MPESA_WAGES__POOLS": "acme"}, "PAYONCE_MPESA_WAGES__POOLS is not a setting"),
         (LISTED | {"MPESA_WAGES_POOL": "acme"}, "PAYONCE_MPESA_WAGES_POOL is not a setting"),
         (LISTED | {"MPESA__BASEURL": URL}, "PAYONCE_MPESA__BASEURL is not a setting"),

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, PrivateAttr, SecretStr
 from payonce.runtime.errors import Fatal
 from payonce.runtime.settings import EnvironmentSettings, Settings, load
 from payonce.schemas.base import Label
-from payonce.schemas.ids import MAIN_POOL, ConnectorName, Slug
+from payonce.schemas.ids import MAIN_POOL, ChosenPool, ConnectorName
 from payonce.schemas.requests import Kind
 
 
@@ -36,7 +36,7 @@ class ConnectorSettings(EnvironmentSettings):
     """
 
     provider: ConnectorName | None = None  # by default, the connector's name
-    pool: Slug = MAIN_POOL
+    pool: ChosenPool = MAIN_POOL
     base_url: BaseUrl | None = None
     kinds: Annotated[frozenset[Kind], Field(min_length=1)] = frozenset(Kind)
     requests_per_second: Rate = 5

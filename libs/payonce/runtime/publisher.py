@@ -46,6 +46,7 @@ T = TypeVar("T")
 _PUBLISHED = Counter("payonce_published_total", "Records published from the outbox")
 # A row holds at most a few thousand records, so this many rows fit well within a transaction's timeout.
 _ROWS_AT_ONCE = 16
+_LARGE_WRITE = 1000  # records. After this many, waiting for more would only delay the claims among them.
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,8 @@ class Publisher:
             # After a crash at this point, the rows are published again. Every reader ignores repeats.
             await self._mark_published(connection, [row["id"] for row in rows], reached)
             _PUBLISHED.inc(len(records))
-            await let_work_gather(len(records) // 4, full=len(rows) == _ROWS_AT_ONCE)  # 4 per payment
+            full = len(rows) == _ROWS_AT_ONCE or len(records) >= _LARGE_WRITE
+            await let_work_gather(len(records) // 4, full=full)  # a payment has about four records
         return len(rows)
 
     async def _mark_published(

@@ -35,7 +35,18 @@ class Model(BaseModel):
 
     def changed(self, changes: Mapping[str, object]) -> Self:
         """Returns a copy with these fields changed. Unlike `model_copy`, it validates the new values."""
-        return self.model_copy(update=_changes_validator(type(self)).validate_python(changes, extra="forbid"))
+        valid = _changes_validator(type(self)).validate_python(changes, extra="forbid")
+        # We make the copy as unpickling does, because `model_copy` takes twice as long.
+        copy = object.__new__(type(self))
+        copy.__setstate__(
+            {
+                "__dict__": vars(self) | valid,
+                "__pydantic_fields_set__": self.model_fields_set,
+                "__pydantic_extra__": None,
+                "__pydantic_private__": None,
+            }
+        )
+        return copy
 
 
 @cache

@@ -4,7 +4,7 @@ import json
 import uuid
 from typing import Annotated
 
-from pydantic import StringConstraints
+from pydantic import AfterValidator, StringConstraints
 
 Uuid = Annotated[
     str,
@@ -16,6 +16,18 @@ Slug = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,
 # The names of connectors and providers. They appear in the names of environment variables.
 ConnectorName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9]*(_[a-z0-9]+)*$", max_length=40)]
 MAIN_POOL = "main"
+# If a restore lost a wallet and one of its payments proves paid, the ledger opens the wallet in this pool.
+# No connector may be in it, so a wrong guess cannot let a merchant spend another pool's money.
+UNKNOWN_POOL = "unknown"
+
+
+def _not_reserved(pool: str) -> str:
+    if pool == UNKNOWN_POOL:
+        raise ValueError(f"the name {pool} is reserved for wallets that a restore has lost")
+    return pool
+
+
+ChosenPool = Annotated[Slug, AfterValidator(_not_reserved)]  # a pool that a person names
 
 # Changing this would give every retried request a new id, and so a second payment.
 _NAMESPACE = uuid.UUID("5d0c8a52-7b1e-4f0a-9c57-3e1f6b2a8d44")

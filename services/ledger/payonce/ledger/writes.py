@@ -15,7 +15,7 @@ from payonce.runtime.http.bodies import Amount, Body, api_router
 from payonce.runtime.http.idempotency import OperatorWrite, Write
 from payonce.runtime.http.problems import invalid
 from payonce.schemas.base import Description, Label, Model
-from payonce.schemas.ids import Slug, Uuid
+from payonce.schemas.ids import ChosenPool, Slug, Uuid
 from payonce.schemas.ledger import Journal, JournalKind, WalletKey
 from payonce.schemas.money import Currency, decimals, to_minor
 
@@ -38,7 +38,9 @@ class WalletName(Body):
 
 
 class NewWallet(WalletName):
-    pool: Slug | None = Field(default=None, description="It never changes. A new wallet's default is `main`.")
+    pool: ChosenPool | None = Field(
+        default=None, description="It never changes. A new wallet's default is `main`."
+    )
 
 
 class WalletToClose(Body):

@@ -37,6 +37,7 @@ from payonce.runtime.database import (
 from payonce.runtime.outbox import Change
 from payonce.runtime.records import INVALID_RECORD, Record
 from payonce.schemas.base import utc_now
+from payonce.schemas.ids import UNKNOWN_POOL
 from payonce.schemas.ledger import WalletKey
 from payonce.schemas.payments import Payment, Status
 from payonce.schemas.requests import BatchCancelRequested, CancelRequested, Kind, PaymentRequested, Request
@@ -45,9 +46,6 @@ from payonce.schemas.topics import Topic
 SQL = load_queries("payonce.processor", "admission")
 _SWEEP_PAGE = 1000
 _CONFLICT = "conflict"
-# If a held payment's wallet was lost and the payment proves paid, the ledger opens the wallet in this pool.
-# No connector is in it, so a wrong guess cannot let a merchant spend another pool's money.
-UNKNOWN_POOL = "unknown"
 
 
 async def take_requests(

@@ -21,16 +21,16 @@ from payonce.runtime.errors import Fatal, Outage
 from payonce.runtime.outbox import Change
 from payonce.runtime.records import describe
 from payonce.schemas.notes import PaymentNoted
-from payonce.schemas.payments import FINAL, Payment, RecoveryNeeded, Status, Step
+from payonce.schemas.payments import Payment, RecoveryNeeded, Status, Step
 from payonce.schemas.topics import Topic
 
 SQL = load_queries("payonce.processor", "payments")
 HISTORY = TypeAdapter(list[Step])
 
-# The unresolved snapshots that this copy wrote last, by their JSON. Most are read again within a second, and
+# The payments that this copy has just claimed, by their JSON. Each is read again when its reply comes, and
 # parsing is slow. The key is the whole text that Postgres returns, so a restore cannot make an entry stale.
-_recently_written: OrderedDict[str, Payment] = OrderedDict()
-_MOST_REMEMBERED = 5000  # about 20 MB. A larger cache is no faster.
+_just_claimed: OrderedDict[str, Payment] = OrderedDict()
+_MOST_REMEMBERED = 5000  # about 20 MB. Entries stay behind if another copy takes the replies.
 
 
 class LockedPayments:
@@ -81,10 +81,10 @@ class LockedPayments:
         changes = ((self._latest[id_], text, self._steps[id_]) for id_, text in latest.items())
         await write(self._change.connection, changes, self._locked)
         for payment_id, text in latest.items():
-            if (payment := self._latest[payment_id]).status not in FINAL:
-                _recently_written[text] = payment
-        while len(_recently_written) > _MOST_REMEMBERED:
-            _recently_written.popitem(last=False)
+            if (payment := self._latest[payment_id]).status is Status.SUBMITTING:
+                _just_claimed[text] = payment
+        while len(_just_claimed) > _MOST_REMEMBERED:
+            _just_claimed.popitem(last=False)
 
 
 def read_snapshot(text: str) -> Payment:
@@ -93,7 +93,7 @@ def read_snapshot(text: str) -> Payment:
     An unknown field raises Fatal, because we would otherwise write the next version without that field.
     """
     try:
-        return _recently_written.pop(text, None) or Payment.model_validate_json(text, extra="forbid")
+        return _just_claimed.pop(text, None) or Payment.model_validate_json(text, extra="forbid")
     except ValidationError as error:
         raise Fatal(
             f"A stored payment cannot be read ({describe(error)}). It is probably from a newer release, "
