@@ -107,6 +107,8 @@ def test_a_wallet_keeps_the_pool_that_it_was_opened_in(ledger, http):
     assert wallet.post("Wallets").json()["pool"] == "seller"
     refused = wallet.post("Wallets", pool="main")
     assert (refused.status_code, refused.json()["code"]) == (409, "wallet_in_another_pool")
+    reserved = OperatedWallet(http).post("Wallets", pool="unknown")
+    assert (reserved.status_code, "reserved" in reserved.text) == (422, True)
     wallet.post("Deposits", amount=100)
 
     send(ledger, wallet.snapshot("funding", 1), wallet.snapshot("funding", 1, pool="seller"))

@@ -6,8 +6,10 @@ import uuid
 import pytest
 
 from payonce.local.simulators.client import Simulator
+from payonce.runtime.database import to_json
 from tests.support import eventually
-from tests.support.api import demo_merchant, new_merchant, payout
+from tests.support.adapters import requested
+from tests.support.api import batch_body, demo_merchant, new_merchant, payout
 from tests.support.disasters import (
     CORE,
     back_up_kafka,
@@ -17,6 +19,7 @@ from tests.support.disasters import (
     times_paid,
     wait_until_paid,
 )
+from tests.support.topics import produce
 
 
 @pytest.fixture
@@ -161,6 +164,22 @@ def test_a_hold_takes_late_unfunded_and_resendable_payouts_until_the_provider_is
     run(stack, "providers", "resume", "mpesa")
     wait_until_paid(merchant, [sent_again])
     assert times_paid(stack, [exhausted, sent_again, unfunded]) == [0, 1, 0]
+
+
+def test_a_lost_wallet_whose_payment_proves_paid_is_opened_where_it_can_spend_nothing(make_stack):
+    stack = make_stack(processes=CORE, environment={"PAYONCE_INCREASE__POOL": "bank"})
+    merchant, collection = demo_merchant(stack), requested("KES", "collection", wallet_id="lost")
+    run(stack, "hold-unsent")
+    produce(stack.settings, "payment-requested", to_json(collection).encode())
+    [case] = eventually(lambda: cases(stack, paymentId=collection.payment_id))
+    run(stack, "cases", "decide", case["caseId"], "--outcome", "succeeded", "--evidence", "Paid", "--yes")
+    run(stack, "cases", "approve", case["caseId"], "--as", "operator-2", "--yes")
+    eventually(lambda: merchant.http.get("/api/Wallets/lost", params={"currency": "KES"}).is_success)
+
+    wallet = merchant.wallet("KES", "lost")
+    assert (wallet["pool"], wallet["availableMinor"]) == ("unknown", collection.amount_minor)
+    refused = merchant.http.post("/api/PaymentBatches", json=batch_body([shillings()], "lost"))
+    assert (refused.status_code, "pool, unknown" in refused.text) == (422, True)
 
 
 def test_a_cancel_during_a_hold_does_not_end_a_payout_that_may_have_been_paid(make_stack):

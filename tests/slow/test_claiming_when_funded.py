@@ -139,6 +139,10 @@ async def test_a_claim_that_kafka_does_not_confirm_is_given_up_and_the_payout_is
     assert published_statuses(settings, payment_id) == [*given_up, "submitting", "pending"]
 
 
+def running_loops():
+    return {task.get_name() for task in asyncio.all_tasks()}
+
+
 async def test_a_stop_waits_for_a_claim_that_was_made_during_funding(settings, simulator, monkeypatch):
     publishing = Stop(monkeypatch, Publisher, "_publish")
     [payment_id] = store(settings, payout())
@@ -149,6 +153,8 @@ async def test_a_stop_waits_for_a_claim_that_was_made_during_funding(settings, s
         fund(settings, payment_id)
         await eventually_async(lambda: statuses(settings)[payment_id], equals="submitting")
         process.stopping.set()
+        await eventually_async(lambda: "mpesa claims" not in running_loops())
+        assert "mpesa stop" in running_loops()
         publishing.open()
 
     [reply] = read_topic(settings, "provider-result", paymentId=payment_id)

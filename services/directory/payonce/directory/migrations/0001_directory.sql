@@ -97,36 +97,6 @@ language sql set search_path = directory, pg_temp as $$
     select pg_notify('directory', '');
 $$;
 
--- How a service changes the directory. Each role may write only its own types of record here. The processor
--- and recovery also run the catch-up, which applies every type, so their roles must be trusted with all of it.
-create or replace function save(given jsonb) returns void
-language plpgsql security definer set search_path = directory, pg_temp as $$
-declare
-    caller constant name := coalesce(nullif(current_setting('role'), 'none'), session_user);
-    one jsonb;
-begin
-    for one in select jsonb_array_elements(given) loop
-        if not exists (
-            select from (values ('merchant', 'payonce_ingest'), ('endpoint', 'payonce_ingest'),
-                                ('operator', 'payonce_recovery'), ('audit', 'payonce_recovery'),
-                                ('connector', 'payonce_recovery'), ('connector', 'payonce_processor')
-                        ) as rights (subject, writer)
-            where subject = split_part(one ->> 'type', '.', 1) and pg_has_role(caller, writer, 'member')
-        ) then
-            raise exception '% may not write a record of type %', caller, one ->> 'type'
-                using errcode = 'insufficient_privilege';
-        end if;
-        if one ->> 'type' in ('connector.pause_set', 'merchant.status_set') then
-            perform from caught_up for share; -- the catch-up must not finish while we decide whether this is early
-            delete from early_stops where (type, id) = (one ->> 'type', one ->> 'id');
-            if (one ? 'pausedBy' or one ->> 'status' = 'suspended') and not is_current() then
-                insert into early_stops values (one ->> 'type', one ->> 'id', one);
-            end if;
-        end if;
-    end loop;
-    perform store_and_queue(given);
-end $$;
-
 -- The time to put on a new record. It is later than the record that the new one must beat, even if the clock
 -- has been set back.
 create or replace function time_after(type text, id text) returns timestamptz
