@@ -20,7 +20,7 @@ from payonce.schemas.base import utc_now
 from tests.support.adapters import changed, connector
 from tests.support.api import new_id
 from tests.support.failover import simulator  # noqa: F401
-from tests.support.in_process import pointed_at, processor, query, request_collection, statuses
+from tests.support.in_process import pointed_at, processor, query, request_collection, statuses, store
 from tests.support.rules import evidence, ready
 from tests.support.topics import produce, read_topic
 from tests.support.waiting import eventually_async
@@ -44,12 +44,6 @@ async def services(settings):
     async with processor(settings) as running, Process("recovery", settings) as recovery:
         await serve(recovery)
         yield running
-
-
-def store(settings, *payments):
-    """A processor finds them in its catch-up, so all are ready before it claims the first."""
-    produce(settings, "payment-status", *(to_json(one).encode() for one in payments), key="one partition")
-    return [one.payment_id for one in payments]
 
 
 def waiting(rail="b2c", minutes=0, **changes):

@@ -4,19 +4,17 @@ import asyncio
 
 import pytest
 
-from payonce.processor import timers
+from payonce.processor import claims, timers
 from payonce.processor.claims import Claimer
 from payonce.processor.restart_check import RestartCheck
 from payonce.processor.unsent_holds import RestoreHolds
 from payonce.providers.registry import all_connectors
-from payonce.runtime.database import to_json
 from payonce.runtime.publisher import Publisher
 from payonce.schemas.base import utc_now
-from payonce.schemas.directory import MerchantStatusSet
 from tests.support.adapters import changed
 from tests.support.api import new_id
 from tests.support.failover import pause, reaches, settings, simulator  # noqa: F401
-from tests.support.in_process import Stop, processor, query, statuses
+from tests.support.in_process import Stop, processor, query, statuses, store, suspend
 from tests.support.rules import admitted, ready
 from tests.support.topics import produce, read_topic
 from tests.support.waiting import eventually_async
@@ -27,6 +25,18 @@ BATCH = new_id()
 @pytest.fixture(autouse=True)
 def a_few_calls_at_once(monkeypatch):
     monkeypatch.setenv("PAYONCE_MPESA__REQUESTS_PER_SECOND", "19")
+
+
+@pytest.fixture(autouse=True)
+def registered_first(monkeypatch):
+    """Funding claims nothing until the dispatcher has registered the connector, so we make it wait."""
+    claim_funded = Claimer.claim_funded
+
+    async def after_registration(self, *arguments):
+        await eventually_async(lambda: self._accounts)
+        return await claim_funded(self, *arguments)
+
+    monkeypatch.setattr(Claimer, "claim_funded", after_registration)
 
 
 @pytest.fixture
@@ -41,11 +51,6 @@ def no_queue(monkeypatch):
     monkeypatch.setattr(RestoreHolds, "sweep", nothing)
     monkeypatch.setattr(RestartCheck, "run", nothing)
     monkeypatch.setattr(timers, "sweep_cancelled_batch", nothing)
-
-
-def store(settings, *payments):
-    produce(settings, "payment-status", *(to_json(one).encode() for one in payments), key="one partition")
-    return [one.payment_id for one in payments]
 
 
 def payout(**changes):
@@ -75,11 +80,6 @@ async def test_payouts_go_straight_from_funding_and_every_version_is_kept(settin
         assert published_statuses(settings, one) == ["funding", "ready", "submitting", "pending"]
         steps = "select step ->> 'event' from processor.payments, unnest(history) step where payment_id = %s"
         assert query(settings, steps, one) == [("requested",), ("funded",), ("claimed",), ("reply",)]
-
-
-def suspend(settings):
-    record = MerchantStatusSet(id="demo", at=utc_now(), status="suspended")
-    produce(settings, "directory", to_json(record).encode(), key=record.key)
 
 
 OBSTACLES = {
@@ -117,6 +117,40 @@ async def test_a_funded_payout_joins_the_queue(settings, simulator, no_queue, ob
 
     assert [statuses(settings)[one] for one in ids] == ["ready", "ready"]
     assert [simulator.control.calls(one) for one in ids] == [[], []]
+
+
+async def test_a_batch_that_is_cancelled_while_funding_waits_for_the_gate_is_not_sent(
+    settings, simulator, no_queue, monkeypatch
+):
+    locking = Stop(monkeypatch, claims, "begin_turn")
+    locking.close()
+    [payment_id] = store(settings, payout())
+    fund(settings, payment_id)
+    async with processor(settings):
+        await locking.reached.wait()
+        OBSTACLES["the batch is cancelled"](settings)
+        locking.open()
+        await eventually_async(lambda: statuses(settings)[payment_id] != "funding")
+
+    assert (statuses(settings)[payment_id], simulator.control.calls(payment_id)) == ("ready", [])
+
+
+async def test_funding_does_not_start_the_restart_check(settings, no_queue, monkeypatch):
+    """The check could not see the funded payouts yet, so it would ask about the wrong ones."""
+    checks = set()
+
+    async def note(self):
+        checks.add(self)
+        await asyncio.sleep(0.05)
+
+    monkeypatch.setattr(RestartCheck, "run", note)
+    OBSTACLES["Postgres has restarted"](settings)
+    [payment_id] = store(settings, payout())
+    fund(settings, payment_id)
+    async with processor(settings):
+        await reaches(settings, payment_id, "ready")
+
+    assert [check.needed.is_set() for check in checks] == [False]
 
 
 async def test_a_claim_that_kafka_does_not_confirm_is_given_up_and_the_payout_is_sent_once(

@@ -10,6 +10,8 @@ from payonce.processor.service import serve
 from payonce.runtime.database import to_json
 from payonce.runtime.process import Process
 from payonce.runtime.publisher import Publisher
+from payonce.schemas.base import utc_now
+from payonce.schemas.directory import MerchantStatusSet
 from tests.support.adapters import requested
 from tests.support.topics import produce
 from tests.support.waiting import eventually_async
@@ -48,6 +50,17 @@ def request_collection(settings, **changes):
     request = requested("KES", "collection", **changes)
     produce(settings, "payment-requested", to_json(request).encode(), key="one partition")
     return request.payment_id
+
+
+def store(settings, *payments):
+    """A processor finds them in its catch-up, so it has them all before it claims the first."""
+    produce(settings, "payment-status", *(to_json(one).encode() for one in payments), key="one partition")
+    return [one.payment_id for one in payments]
+
+
+def suspend(settings, merchant_id="demo"):
+    record = MerchantStatusSet(id=merchant_id, at=utc_now(), status="suspended")
+    produce(settings, "directory", to_json(record).encode(), key=record.key)
 
 
 @asynccontextmanager

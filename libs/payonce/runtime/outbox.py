@@ -35,8 +35,8 @@ class Change:
         self.connection = connection
         self.service = service
         self.lines: list[str] = []
-        # If there are any, the change waits for Kafka. Each is then called with whether Kafka has the change.
-        # After False, the change may or may not have been stored.
+        # Callbacks to run when the change ends. If there is one, the change waits for Kafka.
+        # True means that Kafka has the change. False means that we do not know.
         self.when_published: list[Callable[[bool], None]] = []
 
     def emit(self, topic: Topic, events: Iterable[Event]) -> list[str]:
@@ -74,8 +74,8 @@ def unpack(events: str) -> list[Outgoing]:
 async def changing(database: Database, *, published: bool = False) -> AsyncIterator[Change]:
     """A transaction on the service's own state. Raises Outage unless the service has caught up.
 
-    With `published`, the block ends only when Kafka has this change and every earlier one.
-    If that wait raises Outage, the change is still committed, and it is published later.
+    With `published`, or a callback in `when_published`, the block ends only when Kafka has this change and
+    every earlier one. If that wait raises Outage, the change is still committed, and it is published later.
     """
     change, confirmed = None, False
     try:

@@ -1,6 +1,6 @@
 """Chooses which of a connector's ready payments go next, and claims them. Merchants take turns."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -49,9 +49,14 @@ class Claimer:
         self._kept_for_collections = calls_in_flight * 4 // 5 if collects else 0
 
     async def anything_ready(self, connection: Connection) -> bool:
-        """Call this before `claim_queued`. It takes no lock."""
+        """Call this before `claim_queued`, and outside a transaction: it may register the connector."""
         self._accounts = self._accounts or await register(connection, self._connector)
-        return bool(await self._waiting_merchants(connection, self._wanted(utc_now()), after="", limit=1))
+        return await self._any_ready(connection, set(Kind))
+
+    async def _any_ready(self, connection: Connection, kinds: Collection[Kind]) -> bool:
+        """Whether a payment of one of these kinds could be claimed now, if the gate allowed it."""
+        wanted = self._wanted(utc_now(), kinds)
+        return bool(await self._waiting_merchants(connection, wanted, after="", limit=1))
 
     async def claim_queued(self, change: Change, holder: str, room: int) -> list[list[Payment]]:
         """Returns the submissions to make. `room` is how many more payments may be in flight.
@@ -63,8 +68,9 @@ class Claimer:
         spare = room - self._kept_for_collections
         most_in_one = self._connector.payments_per_submission
         places = min(spare if spare > 0 else room, turn.limit * most_in_one, max(MOST_AT_ONCE, most_in_one))
-        if places <= 0 or not (wanted := await self._what_may_go(connection, turn, outgoing=spare > 0)):
+        if places <= 0 or not (kinds := await self._kinds_that_may_go(connection, turn, outgoing=spare > 0)):
             return []
+        wanted = self._wanted(turn.now, kinds)
         if not (merchants := await self._next_merchants(connection, wanted, turn.gate.last_merchant, places)):
             return []
 
@@ -84,19 +90,17 @@ class Claimer:
     ) -> list[list[Payment]]:
         """Claims payments in the transaction that funded them, which saves loading and storing each again.
 
-        It claims all of them or none, and none while any other payment is waiting. So it never has to choose
-        among payments, and `claim_queued` alone decides whose turn it is.
+        It claims all of them or none, and none if a payment in the queue could go now. So it never has to
+        choose among payments, and `claim_queued` alone decides whose turn it is.
         """
         connection = change.connection
-        if len(funded) > room - self._kept_for_collections or await self.anything_ready(connection):
+        if len(funded) > room - self._kept_for_collections or await self._any_ready(connection, set(Kind)):
             return []
-        if await self._any_must_wait(connection, funded):
-            return []
+        # We may wait for the gate's lock, so we look for reasons to stop only after we have it.
         turn = await begin_turn(connection, self._session)
-        if len(funded) > turn.share(Kind.PAYOUT):
+        if len(funded) > turn.share(Kind.PAYOUT) or await self._any_must_wait(connection, funded):
             return []
-        wanted = await self._what_may_go(connection, turn, outgoing=True)
-        if not wanted or wanted["last_priority"] != _BATCHES:
+        if Kind.PAYOUT not in await self._kinds_that_may_go(connection, turn, outgoing=True):
             return []
         submissions = self._claim_each(payments, funded, turn, holder)
         await end_turn(connection, self._session, turn)
@@ -147,23 +151,30 @@ class Claimer:
             )
             return escalate_unsent(payment, "adapter_error", now)
 
-    async def _what_may_go(
-        self, connection: Connection, turn: Turn, *, outgoing: bool
-    ) -> dict[str, Any] | None:
+    async def _kinds_that_may_go(self, connection: Connection, turn: Turn, *, outgoing: bool) -> set[Kind]:
         conditions = await fetch_one(connection, SQL["conditions"], connector=self._connector.name) or {}
         if conditions["held"]:
-            return None
-        outgoing = outgoing and turn.allows(Kind.PAYOUT)
-        if outgoing and self._restart_check and conditions["restarted"]:
-            self._restart_check.needed.set()
-            outgoing = False
-        first = _COLLECTIONS if turn.allows(Kind.COLLECTION) else _SINGLE_PAYMENTS
-        return self._wanted(turn.now, first, _BATCHES if outgoing else _COLLECTIONS)
+            return set()
+        kinds = {kind for kind in Kind if turn.allows(kind) and (outgoing or kind is Kind.COLLECTION)}
+        if Kind.PAYOUT in kinds and self._restart_check and conditions["restarted"]:
+            kinds.remove(Kind.PAYOUT)
+            # The check needs a payout to ask about. Until one is ready, refunds do not wait for the check.
+            if await self._any_ready(connection, [Kind.PAYOUT]):
+                self._restart_check.needed.set()
+                kinds.discard(Kind.REFUND)
+        return kinds
 
-    def _wanted(self, now: datetime, first: int = _COLLECTIONS, last: int = _BATCHES) -> dict[str, Any]:
+    def _wanted(self, now: datetime, kinds: Collection[Kind]) -> dict[str, Any]:
         """The query parameters that say which payments may be claimed."""
-        own = {"connector": self._connector.name, "accounts": self._accounts}
-        return own | {"now": now, "first_priority": first, "last_priority": last}
+        return {
+            "connector": self._connector.name,
+            "accounts": self._accounts,
+            "now": now,
+            "kinds": [kind.value for kind in kinds],
+            # The priority is in the index and the kind is not, so this range keeps the scan short.
+            "first_priority": _COLLECTIONS if Kind.COLLECTION in kinds else _SINGLE_PAYMENTS,
+            "last_priority": _COLLECTIONS if set(kinds) == {Kind.COLLECTION} else _BATCHES,
+        }
 
     async def _next_merchants(
         self, connection: Connection, wanted: dict[str, Any], last_served: str, limit: int

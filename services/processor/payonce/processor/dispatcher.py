@@ -91,7 +91,7 @@ class Dispatcher:
             if claimed:
                 await let_work_gather(claimed, full=claimed >= MOST_AT_ONCE)
                 return
-            # The gate allows no call yet, or too many calls are in flight.
+            # The gate allows no call yet, too many calls are in flight, or funding is making a claim.
             wait = min(_IDLE_SECONDS, max(0.02, 1 / self._rate))
         await wait_for(self._woken, wait)
 

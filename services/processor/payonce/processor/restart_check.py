@@ -63,7 +63,8 @@ class RestartCheck:
             )
         first = [read_snapshot(row["snapshot"]) for row in rows]
         askable = [payment for payment in first if self._session.can_ask(_next_attempt(payment))]
-        if rows and await self._ask_in_rounds(askable):
+        # A suspended merchant's payouts were probably never sent, so they alone cannot end the check.
+        if any(not row["suspended"] for row in rows) and await self._ask_in_rounds(askable):
             async with changing(self._database) as change:
                 checked = {"connector": self._name, "database_start": rows[0]["database_start"]}
                 await execute(change.connection, SQL["mark_checked"], **checked)
@@ -86,8 +87,8 @@ class RestartCheck:
             while unanswered := await self._still_unanswered(unanswered, since):
                 if time.monotonic() > deadline and self.needed.is_set():
                     break
-                # The dispatcher no longer sets `needed`, so the connector is paused. The check starts again
-                # when it is resumed.
+                # The dispatcher no longer sets `needed`, so the connector is paused or the merchants are
+                # suspended. The check starts again when a payout could go.
                 if time.monotonic() > deadline + self._round_seconds:
                     return False
                 await asyncio.sleep(_LOOK_EVERY_SECONDS)

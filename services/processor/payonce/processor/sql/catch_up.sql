@@ -1,6 +1,8 @@
 -- name: versions
-select payment_id::text, version from payments where payment_id = any(%(ids)s::uuid[])
-order by payment_id for update
+-- The top of payments.sql says why each id is looked up by itself.
+select id::text as payment_id, version
+from (select unnest(%(ids)s::uuid[]) order by 1) as wanted (id),
+     lateral (select version from payments where payment_id = id for update) as locked
 
 -- name: first_that_differs
 -- Finds a snapshot whose version is in the stored history, but with a different time.

@@ -19,7 +19,7 @@ where merchant_id > %(after)s and merchant_id not in (select merchant_id from di
     select true from payments
     where provider = %(connector)s and payments.merchant_id = queued.merchant_id and claim_at <= %(now)s
       and priority(kind, batch_id) between %(first_priority)s and %(last_priority)s
-      and provider_account = any(%(accounts)s)
+      and kind = any(%(kinds)s) and provider_account = any(%(accounts)s)
     order by priority(kind, batch_id), claim_at limit 1
 )
 limit %(limit)s
@@ -33,7 +33,7 @@ from unnest(%(merchants)s::text[], %(shares)s::int[]) as share (merchant_id, siz
     select snapshot, batch_id from payments
     where provider = %(connector)s and merchant_id = share.merchant_id and claim_at <= %(now)s
       and priority(kind, batch_id) between %(first_priority)s and %(last_priority)s
-      and provider_account = any(%(accounts)s)
+      and kind = any(%(kinds)s) and provider_account = any(%(accounts)s)
     order by priority(kind, batch_id), claim_at limit share.size
     for update skip locked
 ) as next

@@ -14,8 +14,9 @@ from (select unnest(%(ids)s::uuid[]) order by 1) as wanted (id),
      lateral (select snapshot, history from payments where payment_id = id for update) as locked
 
 -- name: histories
-select payment_id::text, array_to_json(history)::text as history
-from payments where payment_id = any(%(ids)s::uuid[]) order by payment_id for update
+select id::text as payment_id, array_to_json(history)::text as history
+from (select unnest(%(ids)s::uuid[]) order by 1) as wanted (id),
+     lateral (select history from payments where payment_id = id for update) as locked
 
 -- name: replace_histories
 -- `histories` has a line for each payment: its id and its steps, separated by tabs.
