@@ -31,23 +31,21 @@ def new_server(needs_local_stores, tmp_path):
     folder.delete(keep_logs=True)
 
 
-@pytest.mark.parametrize("roles_made_by_hand", [(), migrations.SERVICES], ids=["none", "all but the console"])
-def test_migrate_gives_every_role_its_rights_again(
-    settings, stores, new_server, tmp_path, roles_made_by_hand
-):
+@pytest.mark.parametrize("missing", [migrations.ROLES, ["console"], ["ingest"]], ids=" ".join)
+def test_migrate_gives_every_role_its_rights_again(settings, stores, new_server, tmp_path, missing):
     open_wallet(settings)
     dump = tmp_path / "dump.sql"
     owner_url = settings.database_url.get_secret_value()
     subprocess.run([new_server.bin / "pg_dump", "--file", dump, owner_url], check=True)
     restored = settings.model_copy(update={"database_url": SecretStr(new_server.url)})
-    for role in roles_made_by_hand:
+    for role in set(migrations.ROLES) - set(missing):
         query(restored, f"create role payonce_{role} login")
     loaded = subprocess.run(
         [new_server.bin / "psql", "--no-psqlrc", "--file", dump, new_server.url],
         capture_output=True,
         text=True,
     )
-    assert 'role "payonce_console" does not exist' in loaded.stderr
+    assert f'role "payonce_{missing[0]}" does not exist' in loaded.stderr
     due = migrations.pending(restored)
 
     migrations.migrate(restored, passwords=stores.role_passwords)

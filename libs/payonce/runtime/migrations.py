@@ -57,9 +57,7 @@ begin
 exception when duplicate_object or unique_violation then null;
 end $$;"""
 _CREATE_ROLES = "\n".join(_ROLE.format(role, FROZEN_AFTER_SECONDS) for role in ROLES)
-# The migrations let these two roles use every schema.
-_HAS_GRANTS = """select count(*) = 2 from pg_roles
-where rolname in ('payonce_recovery', 'payonce_console') and has_schema_privilege(oid, %s, 'usage')"""
+_ROLES_THAT_MAY_USE = "select rolname from pg_roles where has_schema_privilege(oid, %s, 'usage')"
 
 
 class RolePasswords(EnvironmentSettings):
@@ -101,7 +99,9 @@ def _has_lost_grants(connection: psycopg.Connection, schema: str) -> bool:
     A dump has no roles. If it is restored into a server that lacks them, its grants fail, although the
     migrations that made those grants are still recorded as applied.
     """
-    return connection.execute(_HAS_GRANTS, [schema]).fetchone() != (True,)
+    # The migrations let every role use every schema, except that ingest has no need of `providers`.
+    expected = {f"payonce_{role}" for role in ROLES if (role, schema) != ("ingest", "providers")}
+    return not expected <= {name for (name,) in connection.execute(_ROLES_THAT_MAY_USE, [schema])}
 
 
 def _repeat_migrations(connection: psycopg.Connection, schema: str) -> None:
