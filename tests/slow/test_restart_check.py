@@ -51,8 +51,8 @@ def called_about(simulator, call, ids):
 
 
 async def test_it_asks_about_the_first_ten_of_payouts_that_were_funded_together(settings, simulator):
-    now = utc_now()
-    ids = store(settings, *(waiting(due_at=now) for _ in range(300)))
+    funded_at = [utc_now() - timedelta(seconds=age) for age in (1, 2, 3)]
+    ids = store(settings, *(waiting(due_at=at) for at in funded_at for _ in range(100)))
     one_at_a_time = settings.model_copy(update={"calls_in_flight": 5})
     async with processor(one_at_a_time):
         await eventually_async(lambda: len(called_about(simulator, "submit", ids)) >= 10)
@@ -103,8 +103,8 @@ async def test_a_suspended_merchants_payouts_alone_do_not_end_the_check(settings
 
     monkeypatch.setattr(RestartCheck, "run", run_unasked)
     suspend(settings, "suspended")
-    store(settings, waiting(merchant_id="suspended"))
+    [payout] = store(settings, waiting(merchant_id="suspended"))
     async with processor(settings):
         await eventually_async(lambda: runs)
 
-    assert not is_checked(settings)
+    assert (is_checked(settings), simulator.control.calls(payout)) == (False, [])
