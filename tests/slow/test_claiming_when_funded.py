@@ -119,6 +119,18 @@ async def test_a_funded_payout_joins_the_queue(settings, simulator, no_queue, ob
     assert [simulator.control.calls(one) for one in ids] == [[], []]
 
 
+async def test_each_funded_payout_has_its_own_place_in_the_queue(settings, no_queue):
+    """Among equal times, a row's place changes whenever it is rewritten, such as by the restart check."""
+    pause(settings)
+    ids = store(settings, *(payout() for _ in range(200)))
+    fund(settings, *ids)
+    async with processor(settings):
+        await reaches(settings, ids[-1], "ready")
+
+    places = "select payment_id::text, rank() over (order by claim_at) from processor.payments order by 2"
+    assert query(settings, places) == [(one, place) for place, one in enumerate(ids, start=1)]
+
+
 async def test_a_batch_that_is_cancelled_while_funding_waits_for_the_gate_is_not_sent(
     settings, simulator, no_queue, monkeypatch
 ):

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from payonce.mpesa.session import MpesaSession
 from payonce.processor.restart_check import RestartCheck
 from payonce.schemas.base import utc_now
 from payonce.schemas.requests import Kind
@@ -50,9 +51,9 @@ def called_about(simulator, call, ids):
     return list(dict.fromkeys(one["paymentId"] for one in calls))
 
 
-async def test_it_asks_about_the_first_ten_of_payouts_that_were_funded_together(settings, simulator):
-    funded_at = [utc_now() - timedelta(seconds=age) for age in (1, 2, 3)]
-    ids = store(settings, *(waiting(due_at=at) for at in funded_at for _ in range(100)))
+async def test_it_asks_about_the_first_ten_even_if_many_are_due_at_the_same_time(settings, simulator):
+    times = [utc_now() - timedelta(seconds=age) for age in (1, 2, 3)]
+    ids = store(settings, *(waiting(due_at=at) for at in times for _ in range(100)))
     one_at_a_time = settings.model_copy(update={"calls_in_flight": 5})
     async with processor(one_at_a_time):
         await eventually_async(lambda: len(called_about(simulator, "submit", ids)) >= 10)
@@ -77,6 +78,15 @@ async def test_refunds_and_collections_go_without_ending_the_check(settings, sim
 
     assert simulator.control.calls(payout)[0]["call"] == "query"
     assert is_checked(settings)
+
+
+async def test_a_refund_is_checked_if_the_provider_can_be_asked_about_it(settings, simulator, monkeypatch):
+    monkeypatch.setattr(MpesaSession, "can_ask", lambda *_: True)
+    [payment_id] = store(settings, refund())
+    async with processor(settings):
+        await reaches(settings, payment_id, "pending")
+
+    assert simulator.control.calls(payment_id)[0]["call"] == "query"
 
 
 async def test_a_refund_waits_with_the_payouts(settings, simulator, monkeypatch):

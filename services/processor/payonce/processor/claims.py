@@ -96,7 +96,7 @@ class Claimer:
         connection = change.connection
         if len(funded) > room - self._kept_for_collections or await self._any_ready(connection, set(Kind)):
             return []
-        # We may wait for the gate's lock, so we look for reasons to stop only after we have it.
+        # Waiting for the gate's lock can take time, so we look for suspensions and cancels after we have it.
         turn = await begin_turn(connection, self._session)
         if len(funded) > turn.share(Kind.PAYOUT) or await self._any_must_wait(connection, funded):
             return []
@@ -156,13 +156,14 @@ class Claimer:
         if conditions["held"]:
             return set()
         kinds = {kind for kind in Kind if turn.allows(kind) and (outgoing or kind is Kind.COLLECTION)}
-        if Kind.PAYOUT in kinds and self._restart_check and conditions["restarted"]:
-            kinds.remove(Kind.PAYOUT)
-            # The check needs a payout to ask about. Until one is ready, refunds do not wait for the check.
-            if await self._any_ready(connection, [Kind.PAYOUT]):
-                self._restart_check.needed.set()
-                kinds.discard(Kind.REFUND)
-        return kinds
+        check = self._restart_check
+        if Kind.PAYOUT not in kinds or not check or not conditions["restarted"]:
+            return kinds
+        if await self._any_ready(connection, check.kinds):
+            check.needed.set()
+            return kinds & {Kind.COLLECTION}
+        # The check has nothing to ask about yet. The kinds that it cannot ask about do not wait for that.
+        return kinds - check.kinds
 
     def _wanted(self, now: datetime, kinds: Collection[Kind]) -> dict[str, Any]:
         """The query parameters that say which payments may be claimed."""

@@ -36,13 +36,15 @@ async def take_funding(
     change: Change,
     records: Sequence[Record[FundingAnswer]],
 ) -> None:
-    payments, now = LockedPayments(change, policy), utc_now()
+    payments = LockedPayments(change, policy)
     await payments.lock({record.event.payment_id for record in records if record.event.payment_id})
     refused = any(record.event.kind is None for record in records)
     held_by = await restore_holds(change.connection) if refused else {}
     funded: dict[str, list[Payment]] = defaultdict(list)
     for record in records:
-        answer = record.event
+        # Each gets a time of its own, because that time is its place in the queue. The restart check relies
+        # on the queue having the same order after a restore.
+        answer, now = record.event, utc_now()
         if payment := payments.get(answer.payment_id):
             refusal = None if answer.kind is JournalKind.SET_ASIDE else answer.reason or "insufficient_funds"
             ruling = fund(payment, refusal, now)

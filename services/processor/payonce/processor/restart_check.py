@@ -25,6 +25,7 @@ from payonce.runtime.telemetry import log
 from payonce.schemas.base import utc_now
 from payonce.schemas.evidence import Finding, Outcome
 from payonce.schemas.payments import Payment
+from payonce.schemas.requests import Kind
 from payonce.schemas.topics import Topic
 
 RESTART_CHECK = "the restart check"  # the name that is shown when this check pauses a connector
@@ -43,6 +44,8 @@ class RestartCheck:
     def __init__(self, database: Database, policy: Policy, session: Session) -> None:
         # The dispatcher sets this event whenever it keeps payouts waiting for the check.
         self.needed = asyncio.Event()
+        # What the check asks about. Refunds are dropped if the provider cannot be asked about them.
+        self.kinds = {Kind.PAYOUT, Kind.REFUND}
         self._database = database
         self._round_seconds = policy.first_check.total_seconds()
         self._session = session
@@ -58,13 +61,16 @@ class RestartCheck:
                 SQL["first_to_send"],
                 connector=self._name,
                 accounts=accounts,
+                kinds=[kind.value for kind in self.kinds],
                 last_merchant=last_merchant,
                 limit=_PAYOUTS_TO_ASK_ABOUT,
             )
         first = [read_snapshot(row["snapshot"]) for row in rows]
         askable = [payment for payment in first if self._session.can_ask(_next_attempt(payment))]
+        if any(payment.kind is Kind.REFUND and payment not in askable for payment in first):
+            self.kinds.remove(Kind.REFUND)
         # A suspended merchant's payouts were probably never sent, so they alone cannot end the check.
-        if any(not row["suspended"] for row in rows) and await self._ask_in_rounds(askable):
+        elif any(not row["suspended"] for row in rows) and await self._ask_in_rounds(askable):
             async with changing(self._database) as change:
                 checked = {"connector": self._name, "database_start": rows[0]["database_start"]}
                 await execute(change.connection, SQL["mark_checked"], **checked)

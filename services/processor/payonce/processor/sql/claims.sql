@@ -4,7 +4,7 @@ select exists (select from providers.unsent_holds where provider = %(connector)s
                    where provider in (%(connector)s, '') and database_start = database_start()) as restarted
 
 -- name: waiting_merchants
--- Jumps through the index from one merchant to the next, so a long queue costs no more than a short one.
+-- Jumps through the index from one merchant to the next, and stops at each one's first payment that may go.
 -- A suspended merchant's payments wait.
 with recursive queued (merchant_id) as (
     select %(after)s::text

@@ -38,12 +38,12 @@ update providers.unsent_holds set covers_until = %(now)s where covers_until is n
 -- name: first_to_send
 -- These must be the payouts that claims.sql would take first, because those went first in any lost time too.
 -- A suspended merchant's are included, because it may have been reinstated in that time.
--- Payouts that were funded together have the same `claim_at`. The index gives those in order of `ctid`.
+-- The index gives payments that have the same `claim_at` in order of `ctid`.
 select snapshot::text, suspended, database_start() from payments join (
     select payment_id, merchant_id in (select merchant_id from directory.suspended_merchants) as suspended,
            row_number() over (partition by merchant_id order by priority(kind, batch_id), claim_at, ctid) as place
     from payments
-    where provider = %(connector)s and claim_at is not null and kind = 'payout'
+    where provider = %(connector)s and claim_at is not null and kind = any(%(kinds)s)
       and provider_account = any(%(accounts)s)
 ) as queued using (payment_id)
 order by place, suspended, merchant_id <= %(last_merchant)s, merchant_id limit %(limit)s
