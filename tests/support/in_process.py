@@ -59,6 +59,8 @@ def store(settings, *payments):
 
 
 def suspend(settings, merchant_id="demo"):
+    """As after a restore: only the topic has the suspension, and the directory has not caught up."""
+    query(settings, "update directory.caught_up set database_start = ''")
     record = MerchantStatusSet(id=merchant_id, at=utc_now(), status="suspended")
     produce(settings, "directory", to_json(record).encode(), key=record.key)
 
